@@ -1,0 +1,270 @@
+//! A Job's spec: what to run, at which sizes, and what to do when it is interrupted.
+
+use crate::{Mebibytes, Name, Selector, Span, is_default};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use std::time::Duration;
+
+/// The fields of a spec that say what runs. They are frozen once the job has started.
+pub const FROZEN_FIELDS: [&str; 13] = [
+    "script",
+    "command",
+    "env",
+    "shapes",
+    "resources",
+    "software",
+    "inputs",
+    "workDir",
+    "checkpoint",
+    "restart",
+    "retries",
+    "retryOnFailure",
+    "maxRunTime",
+];
+
+/// What to run, and at which sizes.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.script) != has(self.command)", "message": "give exactly one of script and command", "fieldPath": ".script"},
+]))]
+pub struct JobSpec {
+    /// A script, run once on the first node, in the work directory. Without a `#!` line it runs
+    /// under bash. Start parallel programs with `$DECENT_MPIRUN`.
+    #[schemars(length(min = 1, max = 262_144))]
+    pub script: Option<String>,
+    /// A program and its arguments, in place of a script. No shell reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1, max = 1024), inner(length(max = 32_768)))]
+    pub command: Vec<String>,
+    /// Environment variables to set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub env: Vec<EnvVar>,
+    /// The sizes that the job can run at. One shape makes a rigid job. With several, the cluster's
+    /// agent picks one for its load, and may pick another after a restart.
+    #[schemars(length(min = 1, max = 32))]
+    pub shapes: Vec<Shape>,
+    /// What the job needs on each node.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
+    /// Software that the cluster's profile must offer. The profile loads it before the job starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(min = 1, max = 128)))]
+    pub software: Vec<String>,
+    /// Files to put in the work directory before the first start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
+    pub inputs: Vec<Input>,
+    /// An existing directory on the cluster to run in, in place of a private one. It ties the job
+    /// to the first cluster that has it, is never cleaned, and forbids a restart from the start.
+    #[schemars(length(max = 1024), regex(pattern = r"^/[^\x00]*$"))]
+    pub work_dir: Option<String>,
+    /// How the job's progress is saved. Without this, the job fails at its walltime.
+    pub checkpoint: Option<CheckpointPolicy>,
+    /// Which Subsystems may run the job. The default is all that accept its namespace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub placement: PlacementPolicy,
+    /// Whether a job with no checkpoint may start again after a failure of the infrastructure:
+    /// FromStart (the default) or Never. A job with a checkpoint resumes from it either way.
+    pub restart: Option<Restart>,
+    /// How many attempts may end without adding a checkpoint before the job fails. The default is 5.
+    #[schemars(range(max = 1000))]
+    pub retries: Option<u32>,
+    /// Also retry when the job itself exits with an error. Each such retry counts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_on_failure: bool,
+    /// The most time that all pieces of a job with checkpoints may run, in total. Work lost to a
+    /// failure does not count. The default is twice the walltime.
+    pub max_run_time: Option<Span>,
+    /// What happens when the job's cluster falls silent. Automatic: the job holds a lease, pauses
+    /// when that runs out, and is placed again. Manual: it runs on, and moves only after
+    /// `decent declare-lost`. The default is Automatic if a third site can be the witness.
+    pub failover: Option<Failover>,
+    /// How long the job may run while cut off, if it holds a lease. The default is the site's,
+    /// which is 30m unless changed; 5s is the least that takes effect.
+    pub lease: Option<Span>,
+    /// End the job without deleting it. Its outputs so far are collected.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cancel: bool,
+    /// Raise this above its highest value so far to run the job again from the start. What the job
+    /// runs may be changed in the same edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000_000))]
+    pub rerun: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct EnvVar {
+    /// The variable's name. Names that begin with DECENT_ are reserved.
+    #[schemars(length(max = 256), regex(pattern = r"^[A-Za-z_][A-Za-z0-9_]*$"), extend("x-kubernetes-validations" = [
+        {"rule": "!self.startsWith('DECENT_')", "message": "names that begin with DECENT_ are reserved"},
+    ]))]
+    pub name: String,
+    /// Its value, taken literally.
+    #[serde(default)]
+    #[schemars(length(max = 32_768))]
+    pub value: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.nodes) != has(self.tasks)", "message": "give exactly one of nodes and tasks", "fieldPath": ".nodes"},
+]))]
+pub struct Shape {
+    /// The number of nodes.
+    #[schemars(range(min = 1, max = 100_000))]
+    pub nodes: Option<u32>,
+    /// The number of tasks, in place of nodes. They are packed onto as few nodes as hold them.
+    #[schemars(range(min = 1, max = 10_000_000))]
+    pub tasks: Option<u32>,
+    /// The estimated total run time at this size, such as 90m, 36h or 7d.
+    pub walltime: Span,
+    /// How much this size is preferred to the others. The default is 1.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub weight: Option<u32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Resources {
+    /// Tasks (MPI ranks) on each node. The default is 1, or as many as fit if a shape gives tasks.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub tasks_per_node: Option<u32>,
+    /// CPUs for each task. The default is 1.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub cpus_per_task: Option<u32>,
+    /// Memory on each node, such as 4Gi. The default is the cluster's.
+    pub memory_per_node: Option<Mebibytes>,
+    /// GPUs on each node.
+    #[schemars(range(max = 1024))]
+    pub gpus_per_node: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Input {
+    /// Where the file goes, relative to the work directory.
+    #[schemars(transform = inside_work_dir)]
+    pub path: String,
+    /// The ConfigMap, in the Job's namespace, that holds the file. It is read once, before the
+    /// job first starts.
+    pub config_map: ConfigMapKey,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct ConfigMapKey {
+    /// The ConfigMap's name.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub name: String,
+    /// The key, under data or binaryData.
+    #[schemars(length(min = 1, max = 253))]
+    pub key: String,
+}
+
+/// The rule of [`crate::validate::is_inside`], for the apiserver.
+fn inside_work_dir(schema: &mut schemars::Schema) {
+    schema.insert("maxLength".into(), 1024.into());
+    let rule = serde_json::json!([{
+        "rule": r"!self.matches('(^|/)[.]{0,2}(/|$)|\\x00')",
+        "message": "must be a relative path with no empty, '.' or '..' part",
+    }]);
+    schema.insert("x-kubernetes-validations".into(), rule);
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CheckpointPolicy {
+    /// Files: a checkpoint is a snapshot of the work directory, from which the job knows how to
+    /// carry on. One is taken whenever the job runs `decent-ckpt commit`.
+    #[serde(default)]
+    pub engine: Engine,
+    /// The job can resume from its files as they are at any instant. Snapshots are then taken on a
+    /// timer, with its processes paused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub crash_safe: bool,
+    /// A signal that makes the job save and exit. It goes to each of the job's processes that
+    /// handles it, but not to launchers such as srun.
+    pub stop_signal: Option<StopSignal>,
+    /// A file, relative to the work directory, whose appearance makes the job save and exit.
+    #[serde(default)]
+    #[schemars(transform = inside_work_dir)]
+    pub stop_file: Option<String>,
+    /// How long the job may take to save and exit. The default is 2m.
+    pub stop_timeout: Option<Span>,
+    /// The time between checkpoints. The default follows from their cost and the job's size. A job
+    /// that is not crashSafe is stopped, saved and started again in its allocation.
+    pub interval: Option<Span>,
+    /// A Checkpoint in this namespace to start from.
+    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    pub from: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Engine {
+    #[default]
+    Files,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum StopSignal {
+    Term,
+    Int,
+    Hup,
+    Quit,
+    Usr1,
+    Usr2,
+    Urg,
+    Xcpu,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct PlacementPolicy {
+    /// Only these Subsystems.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub subsystems: Vec<Name>,
+    /// Only Subsystems with these labels.
+    pub selector: Option<Selector>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Restart {
+    FromStart,
+    Never,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Failover {
+    Automatic,
+    Manual,
+}
+
+impl JobSpec {
+    pub fn retry_limit(&self) -> u32 {
+        self.retries.unwrap_or(5)
+    }
+
+    /// Whether the job may run again from nothing after it has once started.
+    pub fn may_start_over(&self) -> bool {
+        self.restart != Some(Restart::Never) && self.work_dir.is_none()
+    }
+}
+
+impl CheckpointPolicy {
+    /// Whether the job can be asked to save and exit.
+    pub fn can_stop(&self) -> bool {
+        self.stop_signal.is_some() || self.stop_file.is_some()
+    }
+
+    pub fn stop_timeout(&self) -> Duration {
+        self.stop_timeout.unwrap_or(Span::secs(120)).0
+    }
+}

@@ -1,0 +1,141 @@
+//! A Subsystem: one batch cluster, served by this site's agents or reached through a peer.
+
+use crate::{Condition, Name, Span, is_default};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+/// One batch cluster. With `peer`, it belongs to another site. Without, this site's agents serve it.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.peer) || !(has(self.profile) || has(self.tenants))", "message": "a peer's cluster takes its profile and tenants from that peer", "fieldPath": ".peer"},
+]))]
+pub struct SubsystemSpec {
+    /// The site that serves the cluster. Naming a site here also makes it a trusted neighbour.
+    pub peer: Option<Peer>,
+    /// How jobs are run on the cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Profile,
+    /// Who may run jobs here. Nobody else may, including this site's own namespaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub tenants: Vec<Tenant>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Peer {
+    /// The site's name.
+    pub site: Name,
+    /// Its operator's HOST:PORT. Leave it out if that site accepts no connections; it then dials us.
+    #[schemars(length(max = 300), regex(pattern = r"^[^\s/]+:[0-9]{1,5}$"))]
+    pub address: Option<String>,
+    /// Its certificate authority in PEM, as `decent-operator identity` prints it there.
+    #[schemars(length(min = 1, max = 16_384))]
+    pub ca: String,
+    /// That site's name for the cluster. The default is this object's name.
+    pub subsystem: Option<Name>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Profile {
+    /// The partition to submit to. The default is the cluster's.
+    pub partition: Option<String>,
+    /// The account to charge.
+    pub account: Option<String>,
+    /// The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in.
+    /// The default is `srun` on Slurm and `mpirun -n {tasks}` on the local back end.
+    pub launcher: Option<String>,
+    /// The software that jobs may ask for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub software: Vec<Software>,
+    /// Limits on each job, on top of the partition's own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: Limits,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Software {
+    /// The name that jobs ask for, in any letter case.
+    pub name: String,
+    /// Lines for a bash login shell that make it available, such as `module load gromacs`.
+    pub setup: Option<String>,
+    /// The launcher for this software, if it differs from the profile's.
+    pub launcher: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// The most nodes for one job.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_nodes: Option<u32>,
+    /// The longest allocation. A longer job with checkpoints is cut into pieces.
+    pub max_walltime: Option<Span>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Tenant {
+    /// The site where the jobs are created: this one, or a peer.
+    pub site: Name,
+    /// Namespaces at that site. "*" stands for all.
+    #[schemars(length(min = 1, max = 1024))]
+    pub namespaces: Vec<String>,
+    /// The agent that runs their jobs, as its own Unix account. The default is `default`.
+    pub agent: Option<Name>,
+}
+
+impl Tenant {
+    pub fn agent(&self) -> &str {
+        self.agent.as_deref().unwrap_or("default")
+    }
+}
+
+/// Whether a tenant's list of namespaces includes one.
+pub fn admits(namespaces: &[String], namespace: &str) -> bool {
+    namespaces.iter().any(|listed| listed == "*" || listed == namespace)
+}
+
+impl Profile {
+    pub fn software(&self, name: &str) -> Option<&Software> {
+        self.software.iter().find(|software| software.name.eq_ignore_ascii_case(name))
+    }
+}
+
+impl Limits {
+    /// The stricter of each limit.
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            max_nodes: self.max_nodes.into_iter().chain(other.max_nodes).min(),
+            max_walltime: self.max_walltime.into_iter().chain(other.max_walltime).min(),
+        }
+    }
+}
+
+/// The cluster as this site last heard of it. The figures are refreshed at most twice a minute.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SubsystemStatus {
+    /// Working nodes.
+    pub nodes: u32,
+    /// Nodes with nothing on them.
+    pub idle_nodes: u32,
+    /// Jobs that wait in its queue, ours and others'.
+    pub queued_jobs: u32,
+    /// The software on offer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub software: Vec<String>,
+    /// The measured speed of the link to its site, in MB/s. It is absent for this site's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link_speed: Option<u32>,
+    /// Ready: whether it takes jobs now, and if not, why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}

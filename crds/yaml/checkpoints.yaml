@@ -1,0 +1,155 @@
+# Generated from crds/model by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: checkpoints.decentsched.io
+spec:
+  group: decentsched.io
+  names:
+    categories:
+    - decentsched
+    kind: Checkpoint
+    plural: checkpoints
+    shortNames:
+    - dckpt
+    - dckpts
+    singular: checkpoint
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.job
+      name: Job
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.generation.number
+      name: Generation
+      type: integer
+    - jsonPath: .status.generation.snapshot.bytes
+      name: Bytes
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One verified generation of a job. Create one to ask a running job for a checkpoint now.
+        properties:
+          spec:
+            description: Names the job. Creating a Checkpoint asks that job for one now.
+            properties:
+              job:
+                description: The name of a Job in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+            required:
+            - job
+            type: object
+            x-kubernetes-validations:
+            - message: a Checkpoint's spec cannot be changed
+              rule: self == oldSelf
+          status:
+            description: What is held, or why nothing is yet.
+            properties:
+              generation:
+                description: The generation, whose every hash was verified as it reached this site's store.
+                properties:
+                  number:
+                    description: Counts the job's checkpoints from 1. It is 0 for one that came from another job.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  placement:
+                    description: The placement that took it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  progress:
+                    description: The running that it contains.
+                    properties:
+                      millionths:
+                        description: The same time, in millionths of the walltime of the shapes that it was run at.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      seconds:
+                        description: The time run, at any size.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - seconds
+                    - millionths
+                    type: object
+                  request:
+                    description: The UID of the newest request for a checkpoint that it answers.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                  run:
+                    description: The run that took it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  snapshot:
+                    description: The saved files.
+                    properties:
+                      bytes:
+                        description: Their total size, uncompressed.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      files:
+                        description: The number of files.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      manifest:
+                        description: The hash of the list of files, which in turn holds the hashes of their contents.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                    required:
+                    - manifest
+                    - files
+                    - bytes
+                    type: object
+                  time:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                required:
+                - number
+                - placement
+                - run
+                - time
+                - snapshot
+                - progress
+                type: object
+              jobUid:
+                description: The UID of the Job that it belongs to.
+                maxLength: 63
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+              message:
+                description: Why it is not ready.
+                type: string
+              phase:
+                default: Pending
+                description: Pending, Ready or Failed.
+                enum:
+                - Pending
+                - Ready
+                - Failed
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,802 @@
+# Generated from crds/model by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: jobs.decentsched.io
+spec:
+  group: decentsched.io
+  names:
+    categories:
+    - decentsched
+    kind: Job
+    plural: jobs
+    shortNames:
+    - djob
+    - djobs
+    singular: job
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.subsystem
+      name: Subsystem
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.exitCode
+      name: Exit
+      type: integer
+    - jsonPath: .status.checkpoint.time
+      name: Checkpoint
+      type: date
+    - jsonPath: .status.conditions[?(@.type=="Stalled")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: 'A parallel job, placed on whichever batch cluster will finish it soonest. Use the short name djob: `kubectl get jobs` means batch/v1.'
+        properties:
+          spec:
+            description: What to run, and at which sizes.
+            properties:
+              cancel:
+                description: End the job without deleting it. Its outputs so far are collected.
+                type: boolean
+              checkpoint:
+                description: How the job's progress is saved. Without this, the job fails at its walltime.
+                properties:
+                  crashSafe:
+                    description: The job can resume from its files as they are at any instant. Snapshots are then taken on a timer, with its processes paused.
+                    type: boolean
+                  engine:
+                    default: Files
+                    description: 'Files: a checkpoint is a snapshot of the work directory, from which the job knows how to carry on. One is taken whenever the job runs `decent-ckpt commit`.'
+                    enum:
+                    - Files
+                    type: string
+                  from:
+                    description: A Checkpoint in this namespace to start from.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                  interval:
+                    description: The time between checkpoints. The default follows from their cost and the job's size. A job that is not crashSafe is stopped, saved and started again in its allocation.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                      rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                  stopFile:
+                    description: A file, relative to the work directory, whose appearance makes the job save and exit.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a relative path with no empty, '.' or '..' part
+                      rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                  stopSignal:
+                    description: A signal that makes the job save and exit. It goes to each of the job's processes that handles it, but not to launchers such as srun.
+                    enum:
+                    - TERM
+                    - INT
+                    - HUP
+                    - QUIT
+                    - USR1
+                    - USR2
+                    - URG
+                    - XCPU
+                    type: string
+                  stopTimeout:
+                    description: How long the job may take to save and exit. The default is 2m.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                      rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                type: object
+              command:
+                description: A program and its arguments, in place of a script. No shell reads them.
+                items:
+                  maxLength: 32768
+                  type: string
+                maxItems: 1024
+                minItems: 1
+                type: array
+              env:
+                description: Environment variables to set.
+                items:
+                  properties:
+                    name:
+                      description: The variable's name. Names that begin with DECENT_ are reserved.
+                      maxLength: 256
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*$
+                      type: string
+                      x-kubernetes-validations:
+                      - message: names that begin with DECENT_ are reserved
+                        rule: '!self.startsWith(''DECENT_'')'
+                    value:
+                      default: ''
+                      description: Its value, taken literally.
+                      maxLength: 32768
+                      type: string
+                  required:
+                  - name
+                  type: object
+                maxItems: 256
+                type: array
+              failover:
+                description: 'What happens when the job''s cluster falls silent. Automatic: the job holds a lease, pauses when that runs out, and is placed again. Manual: it runs on, and moves only after `decent declare-lost`. The default is Automatic if a third site can be the witness.'
+                enum:
+                - Automatic
+                - Manual
+                type: string
+              inputs:
+                description: Files to put in the work directory before the first start.
+                items:
+                  properties:
+                    configMap:
+                      description: The ConfigMap, in the Job's namespace, that holds the file. It is read once, before the job first starts.
+                      properties:
+                        key:
+                          description: The key, under data or binaryData.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The ConfigMap's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      - key
+                      type: object
+                    path:
+                      description: Where the file goes, relative to the work directory.
+                      maxLength: 1024
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a relative path with no empty, '.' or '..' part
+                        rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                  required:
+                  - path
+                  - configMap
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - path
+                x-kubernetes-list-type: map
+              lease:
+                description: How long the job may run while cut off, if it holds a lease. The default is the site's, which is 30m unless changed; 5s is the least that takes effect.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                  rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+              maxRunTime:
+                description: The most time that all pieces of a job with checkpoints may run, in total. Work lost to a failure does not count. The default is twice the walltime.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                  rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+              placement:
+                description: Which Subsystems may run the job. The default is all that accept its namespace.
+                properties:
+                  selector:
+                    description: Only Subsystems with these labels.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all hold.
+                        items:
+                          properties:
+                            key:
+                              description: The label's key.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        maxItems: 64
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that a Subsystem must carry, with these values.
+                        type: object
+                    type: object
+                  subsystems:
+                    description: Only these Subsystems.
+                    items:
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    maxItems: 256
+                    type: array
+                type: object
+              rerun:
+                description: Raise this above its highest value so far to run the job again from the start. What the job runs may be changed in the same edit.
+                format: int64
+                maximum: 1000000000
+                minimum: 0
+                type: integer
+              resources:
+                description: What the job needs on each node.
+                properties:
+                  cpusPerTask:
+                    description: CPUs for each task. The default is 1.
+                    format: int64
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  gpusPerNode:
+                    description: GPUs on each node.
+                    format: int64
+                    maximum: 1024
+                    minimum: 0
+                    type: integer
+                  memoryPerNode:
+                    description: Memory on each node, such as 4Gi. The default is the cluster's.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a size above zero with a unit, such as 500Mi, 1.5Gi or 4G
+                      rule: self.matches('^([0-9]{1,9}Mi|[0-9]{1,9}M|[0-9]{1,5}([.][0-9]{1,3})?(Gi|G)|[0-9]{1,2}([.][0-9]{1,3})?(Ti|T))$') && self.matches('[1-9]')
+                  tasksPerNode:
+                    description: Tasks (MPI ranks) on each node. The default is 1, or as many as fit if a shape gives tasks.
+                    format: int64
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                type: object
+              restart:
+                description: 'Whether a job with no checkpoint may start again after a failure of the infrastructure: FromStart (the default) or Never. A job with a checkpoint resumes from it either way.'
+                enum:
+                - FromStart
+                - Never
+                type: string
+              retries:
+                description: How many attempts may end without adding a checkpoint before the job fails. The default is 5.
+                format: int64
+                maximum: 1000
+                minimum: 0
+                type: integer
+              retryOnFailure:
+                description: Also retry when the job itself exits with an error. Each such retry counts.
+                type: boolean
+              script:
+                description: A script, run once on the first node, in the work directory. Without a `#!` line it runs under bash. Start parallel programs with `$DECENT_MPIRUN`.
+                maxLength: 262144
+                minLength: 1
+                type: string
+              shapes:
+                description: The sizes that the job can run at. One shape makes a rigid job. With several, the cluster's agent picks one for its load, and may pick another after a restart.
+                items:
+                  properties:
+                    nodes:
+                      description: The number of nodes.
+                      format: int64
+                      maximum: 100000
+                      minimum: 1
+                      type: integer
+                    tasks:
+                      description: The number of tasks, in place of nodes. They are packed onto as few nodes as hold them.
+                      format: int64
+                      maximum: 10000000
+                      minimum: 1
+                      type: integer
+                    walltime:
+                      description: The estimated total run time at this size, such as 90m, 36h or 7d.
+                      maxLength: 32
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                        rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                    weight:
+                      description: How much this size is preferred to the others. The default is 1.
+                      format: int64
+                      maximum: 1000000
+                      minimum: 1
+                      type: integer
+                  required:
+                  - walltime
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .nodes
+                    message: give exactly one of nodes and tasks
+                    rule: has(self.nodes) != has(self.tasks)
+                maxItems: 32
+                minItems: 1
+                type: array
+              software:
+                description: Software that the cluster's profile must offer. The profile loads it before the job starts.
+                items:
+                  maxLength: 128
+                  minLength: 1
+                  type: string
+                maxItems: 32
+                type: array
+              workDir:
+                description: An existing directory on the cluster to run in, in place of a private one. It ties the job to the first cluster that has it, is never cleaned, and forbids a restart from the start.
+                maxLength: 1024
+                pattern: ^/[^\x00]*$
+                type: string
+            required:
+            - shapes
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .script
+              message: give exactly one of script and command
+              rule: has(self.script) != has(self.command)
+          status:
+            default:
+              observedGeneration: -1
+            description: Where the job is, and what has happened to it.
+            properties:
+              abandoned:
+                description: The placement that was out of reach when the job ended. Its files are left on its cluster.
+                format: int64
+                minimum: 0
+                type: integer
+              attempts:
+                description: The latest attempts, oldest first.
+                items:
+                  description: One submission to a batch system.
+                  properties:
+                    endedAt:
+                      description: When it ended.
+                      format: date-time
+                      type: string
+                    message:
+                      description: More on why it ended.
+                      type: string
+                    nativeId:
+                      description: The batch system's id for it.
+                      type: string
+                    nodes:
+                      description: The number of nodes.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    placement:
+                      description: The placement that it belongs to.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: Why it ended. Failed is the job's own error; Paused means that its time ran out after it had been paused; Interrupted, that the batch system cancelled, preempted or lost it.
+                      enum:
+                      - Succeeded
+                      - Failed
+                      - Walltime
+                      - Paused
+                      - NodeFailure
+                      - Interrupted
+                      - SetupFailed
+                      - Withdrawn
+                      - Cancelled
+                      - ClusterLost
+                      type: string
+                    restoredFrom:
+                      description: The Checkpoint that it resumed from.
+                      type: string
+                    run:
+                      description: Its number within that placement.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    startedAt:
+                      description: When it was allowed to start.
+                      format: date-time
+                      type: string
+                    startedOver:
+                      description: An earlier attempt had run but left no checkpoint, so this one began again from the start.
+                      type: boolean
+                    subsystem:
+                      description: The cluster.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    tasks:
+                      description: The number of tasks.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    why:
+                      description: Why this size was chosen.
+                      type: string
+                  required:
+                  - placement
+                  - run
+                  - subsystem
+                  - nodes
+                  - tasks
+                  - why
+                  type: object
+                type: array
+              checkpoint:
+                description: The last checkpoint held off the cluster, in this site's store.
+                properties:
+                  number:
+                    description: Counts the job's checkpoints from 1. It is 0 for one that came from another job.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  placement:
+                    description: The placement that took it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  progress:
+                    description: The running that it contains.
+                    properties:
+                      millionths:
+                        description: The same time, in millionths of the walltime of the shapes that it was run at.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      seconds:
+                        description: The time run, at any size.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - seconds
+                    - millionths
+                    type: object
+                  request:
+                    description: The UID of the newest request for a checkpoint that it answers.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                  run:
+                    description: The run that took it.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  snapshot:
+                    description: The saved files.
+                    properties:
+                      bytes:
+                        description: Their total size, uncompressed.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      files:
+                        description: The number of files.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      manifest:
+                        description: The hash of the list of files, which in turn holds the hashes of their contents.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                    required:
+                    - manifest
+                    - files
+                    - bytes
+                    type: object
+                  time:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                required:
+                - number
+                - placement
+                - run
+                - time
+                - snapshot
+                - progress
+                type: object
+              conditions:
+                description: Complete, Failed, Reconciling, Stalled, Witnessed and CheckpointsFailing.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True or False.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      enum:
+                      - Complete
+                      - Failed
+                      - Reconciling
+                      - Stalled
+                      - Witnessed
+                      - CheckpointsFailing
+                      - Ready
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              exitCode:
+                description: The job's exit code, or 128 plus the signal that killed it.
+                format: int32
+                type: integer
+              finishedAt:
+                description: When the job ended.
+                format: date-time
+                type: string
+              generations:
+                description: The highest checkpoint number so far.
+                format: int64
+                minimum: 0
+                type: integer
+              inputs:
+                description: The input files, as they were read.
+                properties:
+                  bytes:
+                    description: Their total size, uncompressed.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  files:
+                    description: The number of files.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  manifest:
+                    description: The hash of the list of files, which in turn holds the hashes of their contents.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                required:
+                - manifest
+                - files
+                - bytes
+                type: object
+              message:
+                description: How the job ended, in a sentence.
+                type: string
+              nodes:
+                description: The number of nodes of the latest attempt.
+                format: int64
+                minimum: 0
+                type: integer
+              observedGeneration:
+                default: -1
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              outputs:
+                description: The new and changed files, which `decent get` fetches.
+                properties:
+                  bytes:
+                    description: Their total size, uncompressed.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  files:
+                    description: The number of files.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  manifest:
+                    description: The hash of the list of files, which in turn holds the hashes of their contents.
+                    maxLength: 64
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                required:
+                - manifest
+                - files
+                - bytes
+                type: object
+              phase:
+                default: Pending
+                description: Pending (in no batch queue yet), Queued, Running, Suspended (paused), Succeeded or Failed.
+                enum:
+                - Pending
+                - Queued
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+              placement:
+                description: The placement in force.
+                properties:
+                  fenced:
+                    description: The origin will grant this placement nothing more.
+                    type: boolean
+                  host:
+                    description: The agent.
+                    properties:
+                      agent:
+                        description: The agent's name.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                      key:
+                        description: The hash of the agent's public key.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      site:
+                        description: The site that the agent is enrolled at.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                      subsystem:
+                        description: That site's name for the cluster.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - site
+                    - subsystem
+                    - agent
+                    - key
+                    type: object
+                  lease:
+                    description: How long each grant lasts. Without a lease, the first grant lasts for ever.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                      rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                  number:
+                    description: Counts the job's placements from 1.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  subsystem:
+                    description: This site's name for the cluster.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                  witness:
+                    description: The site that also renews the lease.
+                    properties:
+                      era:
+                        description: Rises each time that site is restored from a backup.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      site:
+                        description: The witness's site.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - site
+                    type: object
+                required:
+                - number
+                - subsystem
+                - host
+                type: object
+              placements:
+                description: The highest placement number so far.
+                format: int64
+                minimum: 0
+                type: integer
+              reason:
+                description: Why the job failed, in one word.
+                enum:
+                - Error
+                - Walltime
+                - MaxRunTime
+                - RetriesExhausted
+                - RestartForbidden
+                - Cancelled
+                - Invalid
+                type: string
+              rerun:
+                description: The highest value of spec.rerun so far.
+                format: int64
+                minimum: 0
+                type: integer
+              retries:
+                description: The retries used.
+                format: int64
+                minimum: 0
+                type: integer
+              startedAt:
+                description: When the job first started.
+                format: date-time
+                type: string
+              subsystem:
+                description: The Subsystem that has the job, or last had it.
+                maxLength: 63
+                pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                type: string
+              why:
+                description: Why this cluster was chosen. Each attempt says why its size was.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.script
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.script) ? has(oldSelf.spec.script) && self.spec.script == oldSelf.spec.script : !has(oldSelf.spec.script)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.command
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.env
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.shapes
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.shapes) ? has(oldSelf.spec.shapes) && self.spec.shapes == oldSelf.spec.shapes : !has(oldSelf.spec.shapes)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.resources
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.resources) ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.software
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.software) ? has(oldSelf.spec.software) && self.spec.software == oldSelf.spec.software : !has(oldSelf.spec.software)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.inputs
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.inputs) ? has(oldSelf.spec.inputs) && self.spec.inputs == oldSelf.spec.inputs : !has(oldSelf.spec.inputs)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.workDir
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.workDir) ? has(oldSelf.spec.workDir) && self.spec.workDir == oldSelf.spec.workDir : !has(oldSelf.spec.workDir)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.checkpoint
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.checkpoint) ? has(oldSelf.spec.checkpoint) && self.spec.checkpoint == oldSelf.spec.checkpoint : !has(oldSelf.spec.checkpoint)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.restart
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.restart) ? has(oldSelf.spec.restart) && self.spec.restart == oldSelf.spec.restart : !has(oldSelf.spec.restart)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.retries
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.retries) ? has(oldSelf.spec.retries) && self.spec.retries == oldSelf.spec.retries : !has(oldSelf.spec.retries)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.retryOnFailure
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.retryOnFailure) ? has(oldSelf.spec.retryOnFailure) && self.spec.retryOnFailure == oldSelf.spec.retryOnFailure : !has(oldSelf.spec.retryOnFailure)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.maxRunTime
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.maxRunTime) ? has(oldSelf.spec.maxRunTime) && self.spec.maxRunTime == oldSelf.spec.maxRunTime : !has(oldSelf.spec.maxRunTime)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .status.subsystem
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,245 @@
+# Generated from crds/model by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: subsystems.decentsched.io
+spec:
+  group: decentsched.io
+  names:
+    categories:
+    - decentsched
+    kind: Subsystem
+    plural: subsystems
+    shortNames:
+    - dsub
+    - dsubs
+    singular: subsystem
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.peer.site
+      name: Peer
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.idleNodes
+      name: Idle
+      type: integer
+    - jsonPath: .status.queuedJobs
+      name: Queued
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One batch cluster, served by this site's agents or reached through a peer.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            description: One batch cluster. With `peer`, it belongs to another site. Without, this site's agents serve it.
+            properties:
+              peer:
+                description: The site that serves the cluster. Naming a site here also makes it a trusted neighbour.
+                properties:
+                  address:
+                    description: Its operator's HOST:PORT. Leave it out if that site accepts no connections; it then dials us.
+                    maxLength: 300
+                    pattern: ^[^\s/]+:[0-9]{1,5}$
+                    type: string
+                  ca:
+                    description: Its certificate authority in PEM, as `decent-operator identity` prints it there.
+                    maxLength: 16384
+                    minLength: 1
+                    type: string
+                  site:
+                    description: The site's name.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                  subsystem:
+                    description: That site's name for the cluster. The default is this object's name.
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                    type: string
+                required:
+                - site
+                - ca
+                type: object
+              profile:
+                description: How jobs are run on the cluster.
+                properties:
+                  account:
+                    description: The account to charge.
+                    type: string
+                  launcher:
+                    description: The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in. The default is `srun` on Slurm and `mpirun -n {tasks}` on the local back end.
+                    type: string
+                  limits:
+                    description: Limits on each job, on top of the partition's own.
+                    properties:
+                      maxNodes:
+                        description: The most nodes for one job.
+                        format: int64
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      maxWalltime:
+                        description: The longest allocation. A longer job with checkpoints is cut into pieces.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                          rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                    type: object
+                  partition:
+                    description: The partition to submit to. The default is the cluster's.
+                    type: string
+                  software:
+                    description: The software that jobs may ask for.
+                    items:
+                      properties:
+                        launcher:
+                          description: The launcher for this software, if it differs from the profile's.
+                          type: string
+                        name:
+                          description: The name that jobs ask for, in any letter case.
+                          type: string
+                        setup:
+                          description: Lines for a bash login shell that make it available, such as `module load gromacs`.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                type: object
+              tenants:
+                description: Who may run jobs here. Nobody else may, including this site's own namespaces.
+                items:
+                  properties:
+                    agent:
+                      description: The agent that runs their jobs, as its own Unix account. The default is `default`.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    namespaces:
+                      description: Namespaces at that site. "*" stands for all.
+                      items:
+                        type: string
+                      maxItems: 1024
+                      minItems: 1
+                      type: array
+                    site:
+                      description: 'The site where the jobs are created: this one, or a peer.'
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - site
+                  - namespaces
+                  type: object
+                maxItems: 1024
+                type: array
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .peer
+              message: a peer's cluster takes its profile and tenants from that peer
+              rule: '!has(self.peer) || !(has(self.profile) || has(self.tenants))'
+          status:
+            description: The cluster as this site last heard of it. The figures are refreshed at most twice a minute.
+            properties:
+              conditions:
+                description: 'Ready: whether it takes jobs now, and if not, why.'
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, in a sentence.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that the condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, in one word.
+                      type: string
+                    status:
+                      description: True or False.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    type:
+                      description: What the condition is about.
+                      enum:
+                      - Complete
+                      - Failed
+                      - Reconciling
+                      - Stalled
+                      - Witnessed
+                      - CheckpointsFailing
+                      - Ready
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              idleNodes:
+                default: 0
+                description: Nodes with nothing on them.
+                format: int64
+                minimum: 0
+                type: integer
+              linkSpeed:
+                description: The measured speed of the link to its site, in MB/s. It is absent for this site's own.
+                format: int64
+                minimum: 0
+                type: integer
+              nodes:
+                default: 0
+                description: Working nodes.
+                format: int64
+                minimum: 0
+                type: integer
+              queuedJobs:
+                default: 0
+                description: Jobs that wait in its queue, ours and others'.
+                format: int64
+                minimum: 0
+                type: integer
+              software:
+                description: The software on offer.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
