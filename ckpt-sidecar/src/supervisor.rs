@@ -1,0 +1,407 @@
+//! The life of one attempt: wait for leave, restore, launch, checkpoint, and record the end.
+
+use crate::{
+    commit::Requests, crew::Crew, files::Files, launch, now, processes::Family, spool::Spool,
+    talk::Action,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use decent_model::{CheckpointPolicy, Ending, Name};
+use decent_protocol::{
+    ending::Facts,
+    lease::Moment,
+    spool::{FORMAT, RunEnd, RunSpec, SPEC_FILE},
+};
+use decent_scheduler::interval;
+use decent_store::disk::{self, Outlives};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use std::{
+    fs::File,
+    io::Write,
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    process::{Command, ExitStatus, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+const TICK: Duration = Duration::from_millis(500);
+
+pub enum Event {
+    /// Something that the loop looks at may have changed.
+    News,
+    Exited(ExitStatus),
+    Terminated,
+    CrewLost,
+}
+
+pub fn run(dir: &Path) -> Result<()> {
+    let spec: RunSpec =
+        disk::read_json(&dir.join(SPEC_FILE))?.context("the agent no longer wants this attempt")?;
+    ensure!(
+        spec.format == FORMAT,
+        "the agent wrote format {}, and this sidecar reads {FORMAT}",
+        spec.format
+    );
+    File::create_new(dir.join("claimed")).context("this attempt has been started before")?;
+    let script = launch::write_script(dir, &spec);
+
+    let (sender, events) = mpsc::channel();
+    let (mut signals, terminated) =
+        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])?, sender.clone());
+    thread::spawn(move || signals.forever().try_for_each(|_| terminated.send(Event::Terminated)));
+    let spool = Spool::start(dir, &spec, sender.clone());
+
+    let started =
+        script.and_then(|()| Supervisor::new(dir, &spec, spool.clone(), (sender, events)));
+    let (end, crew) = match started {
+        Ok(mut supervisor) => (supervisor.supervise(), Some(supervisor.crew)),
+        Err(error) => (setup_failed(&error), None),
+    };
+    // The record is worth a wait: without it, a job that has finished runs again.
+    let mut tries = 0;
+    while let Err(error) = spool.tell(Outlives::PowerCut, |state| state.end = Some(end.clone())) {
+        tries += 1;
+        ensure!(tries < 60 && !error.is_not_found(), "cannot record the attempt's end: {error}");
+        thread::sleep(Duration::from_secs(1));
+    }
+    crew.into_iter().for_each(Crew::dismiss);
+    Ok(())
+}
+
+fn setup_failed(error: &anyhow::Error) -> RunEnd {
+    RunEnd {
+        ending: Ending::SetupFailed,
+        exit_code: None,
+        message: format!("{error:#}"),
+        all_stopped: true,
+    }
+}
+
+struct Supervisor<'a> {
+    dir: &'a Path,
+    spec: &'a RunSpec,
+    policy: CheckpointPolicy,
+    spool: Spool,
+    crew: Crew,
+    files: Files<'a>,
+    commits: Requests,
+    events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
+    facts: Facts,
+    crew_lost: bool,
+    exit: Option<ExitStatus>,
+    /// The processes that have been sent the stop signal.
+    listeners: u32,
+    /// When the job must be stopped for the allocation's sake.
+    deadline: Moment,
+    /// The time that the job has run with a lease, up to `counted`.
+    ran: Duration,
+    counted: Option<Moment>,
+    last_checkpoint: Moment,
+    cost: Option<Duration>,
+    answered_request: Option<Name>,
+}
+
+impl<'a> Supervisor<'a> {
+    fn new(
+        dir: &'a Path,
+        spec: &'a RunSpec,
+        spool: Spool,
+        events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
+    ) -> Result<Self> {
+        let piece = spec.plan.piece;
+        Ok(Self {
+            dir,
+            spec,
+            policy: spec.job.checkpoint.clone().unwrap_or_default(),
+            commits: Requests::listen(dir, events.0.clone())?,
+            crew: Crew::start(dir, spec, spool.clone(), events.0.clone())?,
+            spool,
+            files: Files::new(dir, spec),
+            events,
+            facts: Facts::default(),
+            crew_lost: false,
+            exit: None,
+            listeners: 0,
+            deadline: now() + piece.limit.saturating_sub(piece.margin),
+            ran: Duration::ZERO,
+            counted: None,
+            last_checkpoint: now(),
+            cost: None,
+            answered_request: None,
+        })
+    }
+
+    fn supervise(&mut self) -> RunEnd {
+        let result = self.lifetime();
+        self.wind_up();
+        match result {
+            Err(error) if !self.facts.dismissed && !self.facts.interrupted => setup_failed(&error),
+            _ => self.facts.judge(),
+        }
+    }
+
+    fn lifetime(&mut self) -> Result<()> {
+        if !self.await_leave() {
+            return Ok(());
+        }
+        self.files.restore()?;
+        let mut resumed = self.spec.resumes.is_some();
+        while self.await_leave() {
+            let mut child = launch::start(self.dir, self.spec, resumed)?;
+            let exited = self.events.0.clone();
+            thread::spawn(move || child.wait().map(|status| exited.send(Event::Exited(status))));
+            (self.counted, self.last_checkpoint) = (Some(now()), now());
+            if !self.watch() {
+                break;
+            }
+            (self.exit, self.facts.asked_to_stop, self.listeners, resumed) = (None, false, 0, true);
+        }
+        Ok(())
+    }
+
+    fn is_leased(&self) -> bool {
+        self.spool.holding().left(now()).is_some()
+    }
+
+    fn is_cut_short(&self) -> bool {
+        self.facts.is_disturbed() || self.crew_lost
+    }
+
+    /// Waits for news, for at most `patience`, and takes in all that there is.
+    fn listen(&mut self, patience: Duration) {
+        let first = self.events.1.recv_timeout(patience).ok();
+        for event in first.into_iter().chain(self.events.1.try_iter()) {
+            match event {
+                Event::News => {}
+                Event::Exited(status) => self.exit = Some(status),
+                Event::Terminated => self.facts.interrupted = true,
+                Event::CrewLost => self.crew_lost = true,
+            }
+        }
+        self.crew.pass_lease_on();
+        self.facts.dismissed = self.spool.answer().stop;
+        self.facts.missing_nodes = self.crew.missing();
+        if let Some(counted) = self.counted.map(|since| since.until(now())) {
+            self.counted = Some(now());
+            if self.is_leased() {
+                self.ran += counted;
+            } else {
+                self.facts.was_paused = true;
+            }
+        }
+    }
+
+    /// Whether the job may start: the agent has answered, and every node holds the lease.
+    fn await_leave(&mut self) -> bool {
+        let (began, mut patience) = (now(), Duration::ZERO);
+        loop {
+            self.listen(std::mem::replace(&mut patience, TICK));
+            self.facts.was_paused |=
+                !self.is_leased() && began.until(now()) > Duration::from_secs(30);
+            if self.is_cut_short() {
+                return false;
+            }
+            if now() >= self.deadline {
+                self.facts.out_of_time = true;
+                return false;
+            }
+            if self.is_leased() && self.crew.is_present() {
+                match self.crew.order(Action::RollCall) {
+                    Some(0) => return true,
+                    _ => patience = Duration::from_millis(5),
+                }
+            }
+        }
+    }
+
+    /// Watches the running job. True if it has saved and exited, and should start again here.
+    fn watch(&mut self) -> bool {
+        loop {
+            self.listen(
+                TICK.min(self.spec.plan.piece.run.saturating_sub(self.ran))
+                    .max(Duration::from_millis(10)),
+            );
+            if self.is_cut_short() {
+                return false;
+            }
+            if self.exit.is_some() {
+                // It may be a late answer to a request to stop.
+                return self.facts.asked_to_stop && self.stop_and_checkpoint();
+            }
+            self.serve_commits();
+            if self.ran >= self.spec.plan.piece.run || now() >= self.deadline {
+                // A pause costs the job nothing while the allocation has time to spare.
+                self.facts.was_paused &= self.ran < self.spec.plan.piece.run;
+                self.facts.out_of_time = true;
+                self.last_checkpoint();
+                return false;
+            }
+            if self.is_leased() && self.is_checkpoint_due() {
+                if self.policy.crash_safe {
+                    self.checkpoint_paused();
+                } else if self.policy.can_stop() && !self.facts.asked_to_stop {
+                    let saved = self.stop_and_checkpoint();
+                    if self.facts.asked_to_stop && self.exit.is_some() {
+                        return saved;
+                    }
+                }
+            }
+        }
+    }
+
+    fn is_checkpoint_due(&self) -> bool {
+        let request = self.spool.answer().checkpoint_request;
+        let by_cost = || interval::between_checkpoints(self.cost, self.spec.plan.size.nodes);
+        request.is_some() && request != self.answered_request
+            || now()
+                >= self.last_checkpoint + self.policy.interval.map_or_else(by_cost, |span| span.0)
+    }
+
+    fn last_checkpoint(&mut self) {
+        if self.policy.can_stop() && self.is_leased() {
+            self.stop_and_checkpoint();
+        }
+        if self.policy.crash_safe && self.exit.is_none() {
+            self.checkpoint_paused();
+        }
+    }
+
+    fn serve_commits(&mut self) {
+        let requests = self.commits.waiting();
+        if !requests.is_empty() {
+            self.checkpoint(true);
+        }
+        // A job that is being ended must not take a commit for done.
+        if !self.is_cut_short() {
+            requests.iter().for_each(|request| drop(disk::remove_file(request)));
+        }
+    }
+
+    fn checkpoint_paused(&mut self) {
+        match self.crew.order(Action::Hold) {
+            Some(0) => drop(self.checkpoint(false)),
+            _ => self.checkpoint_failed(&anyhow!("some of the job's processes would not pause")),
+        }
+        self.crew.order(Action::Release);
+    }
+
+    /// Takes a snapshot, and keeps it unless something may have disturbed the job meanwhile. A job
+    /// that `may_be_running` can be failing because of a lost node or the batch system, unaware.
+    fn checkpoint(&mut self, may_be_running: bool) -> bool {
+        let (began, ran, answer) = (now(), self.ran, self.spool.answer());
+        let snapshot = self.files.snapshot(answer.keep_from);
+        if may_be_running {
+            self.crew.order(Action::RollCall);
+        }
+        self.listen(Duration::ZERO);
+        (self.last_checkpoint, self.cost) = (now(), Some(began.until(now())));
+        self.answered_request.clone_from(&answer.checkpoint_request);
+        if self.is_cut_short() {
+            return false;
+        }
+        let told = snapshot.and_then(|snapshot| {
+            let generation = self.files.adopt(snapshot, ran, answer.checkpoint_request);
+            Ok(self.spool.tell(Outlives::PowerCut, |state| {
+                (state.checkpoint, state.checkpoint_error) = (Some(generation), None)
+            })?)
+        });
+        told.inspect_err(|error| self.checkpoint_failed(error)).is_ok()
+    }
+
+    fn checkpoint_failed(&mut self, error: &anyhow::Error) {
+        self.last_checkpoint = now();
+        self.answered_request = self.spool.answer().checkpoint_request;
+        let message = format!("{error:#}");
+        let _ = launch::log(self.dir)
+            .and_then(|mut log| writeln!(log, "decent-ckpt: no checkpoint was taken: {message}"));
+        let _ = self.spool.tell(Outlives::Process, |state| state.checkpoint_error = Some(message));
+    }
+
+    /// Asks the job to save and exit. True if it did, so that its files are fit to resume from.
+    fn stop_and_checkpoint(&mut self) -> bool {
+        let stopped =
+            self.stop().inspect_err(|error| self.checkpoint_failed(error)).unwrap_or(false);
+        if stopped {
+            self.crew.order(Action::Kill);
+            self.probe();
+            let _ = self.files.clear_stop_file();
+            self.checkpoint(false);
+        }
+        stopped && !self.is_cut_short()
+    }
+
+    /// False if the job ended in some other way first.
+    fn stop(&mut self) -> Result<bool> {
+        let timeout = self.policy.stop_timeout();
+        let deadline = now() + timeout;
+        if let Some(path) = self.files.stop_file().filter(|_| !self.facts.asked_to_stop) {
+            // The path stays inside the work directory, whatever links the job has made.
+            let inside = path.parent().and_then(|parent| parent.canonicalize().ok());
+            ensure!(
+                inside.is_some_and(|parent| self
+                    .spec
+                    .work_dir
+                    .canonicalize()
+                    .is_ok_and(|dir| parent.starts_with(dir))),
+                "the stop file's directory is missing, or outside the work directory"
+            );
+            disk::write(&path, b"", Outlives::Process)?;
+            self.facts.asked_to_stop = true;
+        }
+        while now() < deadline && !self.is_cut_short() {
+            // A program that is still starting has no handler yet.
+            if let Some(signal) =
+                self.policy.stop_signal.filter(|_| self.listeners == 0 && self.exit.is_none())
+            {
+                self.listeners = self.crew.order(Action::Signal(signal)).unwrap_or(0);
+                self.facts.asked_to_stop |= self.listeners > 0;
+            }
+            self.listen(Duration::from_millis(100));
+            self.serve_commits();
+            let Some(exit) = self.exit else { continue };
+            if !self.facts.asked_to_stop {
+                return Ok(false);
+            }
+            // bash with an EXIT trap handles every signal, only to die of it.
+            ensure!(
+                exit.signal().is_none() || self.listeners > 1,
+                "the job was killed by a signal as it was being stopped"
+            );
+            if self.crew.order(Action::Saving) == Some(0) {
+                return Ok(true);
+            }
+        }
+        ensure!(
+            self.is_cut_short() || self.facts.asked_to_stop,
+            "no process of the job handles its stop signal"
+        );
+        ensure!(
+            self.is_cut_short(),
+            "the job did not save and exit within {} s",
+            timeout.as_secs()
+        );
+        Ok(false)
+    }
+
+    /// Asks the batch system whether it is ending the job. Its signals may reach the job before us.
+    fn probe(&mut self) {
+        let Some(line) = &self.spec.still_allocated else { return };
+        let status = Command::new("sh").args(["-c", line]).stdin(Stdio::null()).status();
+        self.facts.interrupted |= status.is_ok_and(|status| status.code() == Some(1));
+    }
+
+    /// Kills what is left, and gathers the last facts.
+    fn wind_up(&mut self) {
+        self.facts.exit_code =
+            self.exit.map(|exit| exit.code().unwrap_or(128 + exit.signal().unwrap_or(0)));
+        if self.crew.order(Action::Kill).is_none() {
+            Family::new(self.dir).kill();
+        }
+        let _ = self.files.clear_stop_file();
+        if !self.facts.dismissed && !self.facts.interrupted {
+            self.probe();
+        }
+        self.listen(Duration::ZERO);
+    }
+}

@@ -1,0 +1,60 @@
+//! Hashed snapshots of directories, for checkpoints, inputs and outputs alike.
+//!
+//! A [`Manifest`] lists files as extents of chunks. A [`Store`] holds compressed chunks and
+//! manifests under their hashes, and a manifest only once it holds all of its chunks.
+
+pub mod disk;
+mod manifest;
+mod objects;
+mod restore;
+mod snapshot;
+
+pub use manifest::{Entry, Extent, Kind, Manifest};
+pub use objects::{MAX_OBJECT, Store};
+pub use restore::{Clash, Restorer};
+pub use snapshot::{Stamp, stamps};
+
+use decent_model::Digest;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{path}: {cause}")]
+    Io { path: PathBuf, cause: std::io::Error },
+    #[error("the stored data {0:.12} is damaged: it does not match its hash")]
+    Damaged(Digest),
+    #[error("the list of files is not usable: {0}")]
+    BadManifest(String),
+    #[error("{0}")]
+    Fetch(String),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Names the file in an I/O error.
+pub trait At<T> {
+    fn at(self, path: &Path) -> Result<T>;
+}
+
+impl<T> At<T> for std::io::Result<T> {
+    fn at(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::Io { path: path.to_owned(), cause })
+    }
+}
+
+impl Error {
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound)
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub fn if_present<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests;

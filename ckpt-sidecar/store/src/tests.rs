@@ -1,0 +1,231 @@
+use super::*;
+use decent_model::Snapshot;
+use rand::{Rng, RngExt, SeedableRng, rngs::StdRng};
+use serde_json::json;
+use std::{
+    collections::BTreeMap,
+    ffi::OsStr,
+    fs,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{PermissionsExt, symlink},
+    },
+};
+
+struct Scratch {
+    _root: tempfile::TempDir,
+    work: PathBuf,
+    out: PathBuf,
+    objects: PathBuf,
+    store: Store,
+}
+
+fn scratch() -> Scratch {
+    let root = tempfile::tempdir().unwrap();
+    let [work, out, objects] = ["work", "out", "objects"].map(|name| root.path().join(name));
+    [&work, &out].iter().for_each(|dir| fs::create_dir(dir).unwrap());
+    Scratch { store: Store::new(&objects), _root: root, work, out, objects }
+}
+
+impl Scratch {
+    fn put(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
+        let path = self.work.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+
+    fn save(&self) -> Snapshot {
+        self.store.snapshot(&self.work, |_, _| Ok(true)).unwrap()
+    }
+
+    fn restore(&self, snapshot: Snapshot) -> Result<()> {
+        let manifest = self.store.manifest(snapshot.manifest)?;
+        Restorer::new(&manifest, |chunk| self.store.stored_chunk(chunk))
+            .restore(&self.out, Clash::Replace)
+    }
+
+    fn objects(&self) -> usize {
+        disk::list(&self.objects).unwrap().len()
+    }
+}
+
+fn contents(dir: &Path) -> Vec<(PathBuf, String)> {
+    let describe = |(path, metadata): (PathBuf, fs::Metadata)| {
+        let full = dir.join(&path);
+        let what = if metadata.is_file() {
+            let (mode, time) = (metadata.permissions().mode(), metadata.modified().unwrap());
+            format!("{mode:o} {time:?} {}", Digest::of(&fs::read(full).unwrap()))
+        } else {
+            format!("{:?}", fs::read_link(full).ok())
+        };
+        (path, what)
+    };
+    snapshot::walk(dir).map(|found| describe(found.unwrap())).collect()
+}
+
+fn noise(seed: u64, size: usize) -> Vec<u8> {
+    let mut block = vec![0; size.min(65_537)];
+    StdRng::seed_from_u64(seed).fill_bytes(&mut block);
+    block.repeat(size / 65_537 + 1)[..size].to_vec()
+}
+
+#[test]
+fn random_trees_come_back_as_they_were() {
+    for seed in 0..8 {
+        let (dirs, mut random) = (scratch(), StdRng::seed_from_u64(seed));
+        let sizes = [0, 1, 999, (256 << 10) - 1, 256 << 10, 4 << 20, (4 << 20) + 1];
+        for n in 0..12 {
+            let path = format!("{}f{n}", "d/".repeat(random.random_range(0..3)));
+            dirs.put(
+                path,
+                noise(random.random_range(0..4), sizes[random.random_range(0..sizes.len())]),
+            );
+        }
+        dirs.put(OsStr::from_bytes(b"caf\xe9 \n.txt"), "latin-1");
+        dirs.put("zeros", vec![0; 300_000]);
+        fs::set_permissions(dirs.work.join("zeros"), fs::Permissions::from_mode(0o500)).unwrap();
+        fs::create_dir(dirs.work.join("empty")).unwrap();
+        symlink("/nowhere", dirs.work.join("link")).unwrap();
+        dirs.restore(dirs.save()).unwrap();
+        assert_eq!(contents(&dirs.out), contents(&dirs.work), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_later_snapshot_adds_only_what_changed() {
+    let dirs = scratch();
+    (0..2_000).for_each(|n| dirs.put(format!("small/{n}"), n.to_string()));
+    dirs.put("trajectory", noise(1, 9 << 20));
+    dirs.save();
+    let before = dirs.objects();
+    assert!(before < 30, "{before} objects for 2,001 files");
+    dirs.put("small/1000", "changed");
+    dirs.put("trajectory", noise(1, 10 << 20));
+    dirs.save();
+    assert_eq!(dirs.objects() - before, 3, "one pack, the tail and the manifest");
+}
+
+#[test]
+fn a_flipped_bit_is_found_on_restore_and_on_receipt() {
+    let dirs = scratch();
+    dirs.put("state", noise(1, 5_000));
+    let saved = dirs.save();
+    let chunk = dirs.store.manifest(saved.manifest).unwrap().chunks[0];
+    let mut stored = dirs.store.stored_chunk(chunk).unwrap();
+    stored[2_500] ^= 1;
+    fs::write(dirs.objects.join(chunk.to_string()), &stored).unwrap();
+    assert!(matches!(dirs.restore(saved), Err(Error::Damaged(_))));
+    assert_eq!(contents(&dirs.out), []);
+    assert!(matches!(scratch().store.admit_chunk(chunk, &stored), Err(Error::Damaged(_))));
+}
+
+#[test]
+fn a_manifest_is_held_only_once_its_chunks_are() {
+    let (here, there) = (scratch(), scratch());
+    here.put("a", "one");
+    let digest = here.save().manifest;
+    let stored = here.store.stored_manifest(digest).unwrap();
+    let missing = there.store.admit_manifest(digest, &stored).unwrap();
+    assert!(there.store.manifest(digest).unwrap_err().is_not_found());
+    there.store.admit_chunk(missing[0], &here.store.stored_chunk(missing[0]).unwrap()).unwrap();
+    assert_eq!(there.store.admit_manifest(digest, &stored).unwrap(), []);
+    assert_eq!(there.store.manifest(digest).unwrap().entries().len(), 1);
+}
+
+#[test]
+fn a_manifest_whose_paths_escape_is_refused() {
+    let dir = |path| json!({"path": path, "kind": {"Dir": {"mode": 0}}});
+    let link = json!({"path": "l", "kind": {"Link": "/tmp"}});
+    let hostile = [
+        json!([dir("..")]),
+        json!([dir("/tmp/x")]),
+        json!([dir("a"), dir("a/../../x")]),
+        json!([link, dir("l/x")]),
+        json!([dir("l"), link, dir("l/x")]),
+        json!([dir("unlisted/x")]),
+    ];
+    for entries in hostile {
+        let json = json!({"format": 1, "entries": entries, "chunks": []}).to_string();
+        let stored = zstd::bulk::compress(json.as_bytes(), 1).unwrap();
+        let refused = Manifest::decode(Digest::of(json.as_bytes()), &stored);
+        assert!(matches!(refused, Err(Error::BadManifest(_))), "{json}");
+    }
+}
+
+#[test]
+fn links_in_the_target_are_not_followed() {
+    let (dirs, outside) = (scratch(), scratch());
+    outside.put("victim", "untouched");
+    dirs.put("d/victim", "new");
+    dirs.put("f", "new");
+    symlink(&outside.work, dirs.out.join("d")).unwrap();
+    symlink(outside.work.join("victim"), dirs.out.join("f")).unwrap();
+    dirs.restore(dirs.save()).unwrap();
+    assert_eq!(fs::read_to_string(outside.work.join("victim")).unwrap(), "untouched");
+    assert_eq!(contents(&dirs.out), contents(&dirs.work));
+}
+
+#[test]
+fn rolling_back_a_users_directory_loses_nothing() {
+    let dirs = scratch();
+    dirs.put("state", "old");
+    dirs.put("same", "same");
+    let manifest = dirs.store.manifest(dirs.save().manifest).unwrap();
+    let before = contents(&dirs.work);
+    dirs.put("state", "new");
+    dirs.put("later/file", "later");
+    Restorer::new(&manifest, |chunk| dirs.store.stored_chunk(chunk))
+        .roll_back(&dirs.work, "2")
+        .unwrap();
+    assert_eq!(contents(&dirs.work), before);
+    let aside = |path| fs::read_to_string(dirs.work.join(".decent-aside/2").join(path)).ok();
+    assert_eq!(
+        ["state", "later/file", "same"].map(aside),
+        [Some("new".into()), Some("later".into()), None]
+    );
+}
+
+#[test]
+fn retaining_one_snapshot_keeps_the_chunks_that_it_shares() {
+    let dirs = scratch();
+    dirs.put("big", noise(1, 1 << 20));
+    dirs.put("small", "1");
+    let old = dirs.save();
+    dirs.put("small", "2");
+    let new = dirs.save();
+    dirs.store.retain(&[new.manifest], &[]).unwrap();
+    assert_eq!(dirs.objects(), 3);
+    assert!(dirs.restore(old).unwrap_err().is_not_found());
+    dirs.restore(new).unwrap();
+}
+
+#[test]
+fn a_filter_keeps_the_parents_of_what_it_wants() {
+    let dirs = scratch();
+    ["a/b/wanted", "a/other", "c/other"].iter().for_each(|path| dirs.put(path, "x"));
+    dirs.restore(dirs.store.snapshot(&dirs.work, |path, _| Ok(path.ends_with("wanted"))).unwrap())
+        .unwrap();
+    let paths: Vec<_> = contents(&dirs.out).into_iter().map(|(path, _)| path).collect();
+    assert_eq!(paths, ["a", "a/b", "a/b/wanted"].map(PathBuf::from));
+}
+
+#[test]
+fn given_files_get_their_directories() {
+    let dirs = scratch();
+    let files = ["a/b/x", "a/b/y", "a/z", "a.txt"]
+        .map(|path| (PathBuf::from(path), path.as_bytes().to_vec()));
+    let saved = dirs.store.snapshot_of(&BTreeMap::from(files)).unwrap();
+    dirs.restore(saved).unwrap();
+    assert_eq!(
+        (saved.files, fs::read_to_string(dirs.out.join("a/b/y")).unwrap()),
+        (4, "a/b/y".into())
+    );
+}
+
+#[test]
+fn a_missing_directory_is_an_error_and_not_an_empty_snapshot() {
+    let dirs = scratch();
+    assert!(
+        dirs.store.snapshot(&dirs.work.join("gone"), |_, _| Ok(true)).unwrap_err().is_not_found()
+    );
+}

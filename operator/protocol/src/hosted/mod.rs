@@ -1,0 +1,445 @@
+//! A placement as its agent sees it: holding the lease, running attempts and delivering the end.
+//!
+//! The caller stores [`Hosted::entry`] whenever it changes, *before* it starts a task, writes an
+//! answer or sends a report.
+
+mod delivery;
+mod runs;
+
+pub use delivery::Parcel;
+pub use runs::{BatchState, Run, Stage};
+
+use crate::{
+    lease::{Grant, Holding, Moment, Now},
+    spool::{Answer, SidecarState},
+    wire::{Finish, Offer, Order, Outcome, Report, SignedTicket, Stay, Verdict},
+};
+use decent_model::*;
+use decent_scheduler::{fit::Size, plan::Plan};
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+pub const JOURNAL_FORMAT: u32 = 1;
+
+/// What the agent knows of its cluster.
+pub trait Cluster {
+    /// `None` until the load has been measured after `since`. An error refuses the job.
+    fn plan(
+        &mut self,
+        spec: &JobSpec,
+        done: Progress,
+        fruitless: bool,
+        since: Moment,
+    ) -> Option<Result<Plan, String>>;
+    fn is_stranded(&self, spec: &JobSpec, size: &Size) -> bool;
+    /// The longest that a file written on one node may take to be seen on another.
+    fn spool_delay(&self) -> Duration;
+}
+
+/// Work for the caller, which answers each with [`Hosted::done`]. All can be repeated safely but
+/// `Submit`, which is never asked for twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Task {
+    /// Fetch the files to start from.
+    Fetch,
+    Submit,
+    /// Keep the run from starting, unless it has.
+    Hold,
+    /// Tell the run's sidecar to stop, and perhaps the batch system too.
+    Dismiss {
+        cancel: bool,
+    },
+    /// Snapshot the outputs of this run.
+    Collect {
+        run: u32,
+    },
+    /// The last task. Keep [`Hosted::stay`], and drop the entry.
+    Clean {
+        keep_files: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Done {
+    Ok,
+    Submitted {
+        native_id: String,
+    },
+    Held,
+    Collected(Option<Snapshot>),
+    /// It may work if tried again.
+    Failed(String),
+    /// This cluster will not run the job.
+    Refused(String),
+}
+
+/// Why the placement is ending before the job has.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+enum Leaving {
+    Cancelled,
+    Returned { refusal: Option<String> },
+}
+
+/// The journal's record of a placement.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Entry {
+    pub format: u32,
+    pub offer: Offer,
+    era: u64,
+    /// The origin has granted at least once.
+    cleared: bool,
+    pub ticket: Option<SignedTicket>,
+    fetched: bool,
+    /// The highest run number so far.
+    pub runs: u32,
+    pub run: Option<Run>,
+    past: Vec<Attempt>,
+    /// The latest run that was allowed to start.
+    launched: Option<u32>,
+    retries: u32,
+    pub generations: u32,
+    pub checkpoint: Option<Generation>,
+    /// The last piece ran out of time before it had added a checkpoint.
+    fruitless: bool,
+    /// A run ended without word from every node, so some of it may still be running.
+    unsettled: bool,
+    leaving: Option<Leaving>,
+    outcome: Option<Outcome>,
+    collected: bool,
+    farewell: Option<Order>,
+}
+
+impl Entry {
+    /// Whether anyone may come to rely on it. A bare offer that is forgotten is simply made again.
+    pub fn is_binding(&self) -> bool {
+        self.cleared || self.leaving.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Hosted {
+    entry: Entry,
+    holding: Holding,
+    order: Order,
+    checkpoint_request: Option<Name>,
+    /// Since when the witness has failed to grant.
+    witness_silent: Option<Moment>,
+    busy: Option<Task>,
+    backoff: Backoff,
+    /// Only a survey of the batch system begun after this can be believed.
+    changed: Moment,
+    seen: runs::Seen,
+    settled_at: Option<Moment>,
+    delivery: delivery::Delivery,
+}
+
+/// A streak of failures.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+struct Backoff {
+    failures: u32,
+    until: Moment,
+    cause: String,
+}
+
+impl Backoff {
+    fn fail(&mut self, cause: String, now: Moment) {
+        let wait = Duration::from_millis(500 << self.failures.min(6));
+        *self = Self { failures: (self.failures + 1).min(7), until: now + wait, cause };
+    }
+
+    /// One or two failures are not worth a person's attention.
+    fn trouble(&self) -> Option<String> {
+        (self.failures >= 3).then(|| self.cause.clone())
+    }
+}
+
+impl Hosted {
+    pub fn offered(offer: Offer) -> Self {
+        let entry = Entry {
+            format: JOURNAL_FORMAT,
+            era: offer.era,
+            cleared: false,
+            ticket: None,
+            fetched: offer.inputs.is_none()
+                && offer.checkpoint.is_none()
+                && offer.spec.work_dir.is_none(),
+            runs: 0,
+            run: None,
+            past: Vec::new(),
+            launched: None,
+            retries: offer.retries,
+            generations: offer.generations,
+            checkpoint: offer.checkpoint.clone(),
+            fruitless: false,
+            unsettled: false,
+            leaving: None,
+            outcome: None,
+            collected: false,
+            farewell: None,
+            offer,
+        };
+        Self::recovered(entry, Moment::default())
+    }
+
+    /// A restarted agent holds no lease.
+    pub fn recovered(entry: Entry, now: Moment) -> Self {
+        let unlimited = entry.cleared && entry.offer.lease().is_none();
+        Self {
+            holding: if unlimited { Holding::Unlimited } else { Holding::Nothing },
+            entry,
+            order: Order::Continue,
+            checkpoint_request: None,
+            witness_silent: None,
+            busy: None,
+            backoff: Backoff::default(),
+            changed: now,
+            seen: runs::Seen::default(),
+            settled_at: None,
+            delivery: delivery::Delivery::default(),
+        }
+    }
+
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// The origin's answer to a report that was sent at `asked`.
+    pub fn origin_answered(&mut self, verdict: Verdict, asked: Moment) {
+        let entry = &mut self.entry;
+        entry.era = entry.era.max(verdict.era.unwrap_or(0));
+        entry.ticket = entry.ticket.take().or(verdict.ticket);
+        if let Some(grant) = verdict.grant {
+            entry.cleared = true;
+            self.holding.extend(asked, grant);
+        }
+        if verdict.resend {
+            self.delivery.start_again();
+        }
+        self.checkpoint_request = verdict.checkpoint_request;
+        self.order = verdict.order;
+        match verdict.order {
+            Order::Continue | Order::Withdraw => {}
+            Order::Return => self.leave(Leaving::Returned { refusal: None }),
+            Order::Cancel => self.leave(Leaving::Cancelled),
+            Order::Forget | Order::Abandon => {
+                entry.farewell.get_or_insert(verdict.order);
+                self.backoff = Backoff::default();
+            }
+        }
+    }
+
+    /// `None` if the witness refused or could not be reached.
+    pub fn witness_answered(&mut self, grant: Option<Grant>, asked: Moment) {
+        self.witness_silent = grant.is_none().then(|| self.witness_silent.unwrap_or(asked));
+        if let Some(grant) = grant {
+            self.holding.extend(asked, grant);
+        }
+    }
+
+    /// The cluster's administrator wants the job gone.
+    pub fn evict(&mut self) {
+        self.leave(Leaving::Returned { refusal: Some("its administrator evicted the job".into()) });
+    }
+
+    fn leave(&mut self, why: Leaving) {
+        if self.entry.leaving.is_none() {
+            self.entry.leaving = Some(why);
+            self.backoff = Backoff::default();
+        }
+    }
+
+    /// The next task, if one can start now. Call it after every event, and by [`Self::wake`].
+    pub fn next(&mut self, cluster: &mut impl Cluster, now: Now) -> Option<Task> {
+        self.launch(now);
+        self.settle(cluster, now.mono);
+        if self.busy.is_none() && now.mono >= self.backoff.until {
+            self.busy = self.decide(cluster, now);
+            return self.busy;
+        }
+        None
+    }
+
+    fn decide(&mut self, cluster: &mut impl Cluster, now: Now) -> Option<Task> {
+        if let Some(task) = self.mind_run(cluster, now) {
+            return Some(task);
+        }
+        if self.entry.run.is_some() {
+            return None;
+        }
+        self.settle(cluster, now.mono);
+        if let Some(order) = self.entry.farewell {
+            return (!self.delivery.is_busy())
+                .then_some(Task::Clean { keep_files: order == Order::Abandon });
+        }
+        if self.order == Order::Withdraw && !self.entry.unsettled {
+            self.leave(Leaving::Returned { refusal: None });
+        }
+        let entry = &mut self.entry;
+        if entry.outcome.is_none() {
+            entry.outcome = entry.leaving.clone().map(|why| match why {
+                Leaving::Cancelled => Outcome::Finished(Finish::cancelled()),
+                Leaving::Returned { refusal } => Outcome::Returned { refusal },
+            });
+        }
+        match (&entry.outcome, entry.launched) {
+            (Some(Outcome::Finished(_)), Some(run)) if !entry.collected => {
+                Some(Task::Collect { run })
+            }
+            (Some(_), _) => {
+                entry.collected = true;
+                None
+            }
+            (None, _) if self.holding.left(now.mono).is_none() => None,
+            (None, _) if !entry.fetched => Some(Task::Fetch),
+            (None, _) => match self.begin_run(cluster)? {
+                Ok(()) => Some(Task::Submit),
+                Err(why) => {
+                    self.leave(Leaving::Returned { refusal: Some(why) });
+                    self.decide(cluster, now)
+                }
+            },
+        }
+    }
+
+    pub fn done(&mut self, result: Done, now: Moment) {
+        let Some(task) = self.busy.take() else { return };
+        match &result {
+            Done::Failed(cause) => self.backoff.fail(cause.clone(), now),
+            // Clearing away a failed submission does not end a streak of them.
+            _ if self
+                .entry
+                .run
+                .as_ref()
+                .is_some_and(|run| !run.is_open() && run.stage == Stage::Submitting) => {}
+            _ => self.backoff = Backoff::default(),
+        }
+        match (task, result) {
+            (Task::Fetch, Done::Ok) => self.entry.fetched = true,
+            (Task::Fetch, Done::Refused(why)) => {
+                self.leave(Leaving::Returned { refusal: Some(why) })
+            }
+            (Task::Collect { .. }, Done::Collected(outputs)) => {
+                if let Some(Outcome::Finished(finish)) = &mut self.entry.outcome {
+                    finish.outputs = outputs;
+                }
+                self.entry.collected = true;
+            }
+            (task, result) => self.run_task_done(task, result, now),
+        }
+    }
+
+    /// When to call [`Self::next`] if nothing else happens.
+    pub fn wake(&self, now: Moment) -> Option<Moment> {
+        let moments = [
+            Some(self.backoff.until),
+            self.settled_at,
+            self.seen.give_up_at,
+            Some(self.delivery.retry_at()),
+        ];
+        moments.into_iter().flatten().filter(|&moment| moment > now).min()
+    }
+
+    pub fn sidecar_said(&mut self, run: u32, state: SidecarState) {
+        let entry = &mut self.entry;
+        let Some(current) =
+            entry.run.as_mut().filter(|current| current.attempt.run == run && current.is_open())
+        else {
+            return;
+        };
+        if let Some(generation) =
+            state.checkpoint.as_ref().filter(|generation| generation.number > entry.generations)
+        {
+            entry.generations = generation.number;
+            entry.checkpoint = Some(generation.clone());
+            current.added_checkpoint = true;
+        }
+        if self
+            .seen
+            .sidecar
+            .as_ref()
+            .is_none_or(|seen| seen.end.is_none() && seen.request <= state.request)
+        {
+            self.seen.sidecar = Some(state);
+        }
+    }
+
+    /// The run that has asked, and what to tell it.
+    pub fn answer(&self, now: Moment) -> Option<(u32, Answer)> {
+        let run = self.entry.run.as_ref().filter(|run| run.is_open() && run.stopping.is_none())?;
+        let asking = self
+            .seen
+            .sidecar
+            .as_ref()
+            .filter(|state| state.end.is_none() && run.stage == Stage::Launched)?;
+        let answer = Answer {
+            request: asking.request,
+            grant: self.holding.left(now),
+            stop: false,
+            keep_from: self.delivery.oldest_needed().unwrap_or(self.entry.generations),
+            checkpoint_request: self.checkpoint_request.clone(),
+        };
+        Some((run.attempt.run, answer))
+    }
+
+    pub fn report(&self, now: Moment) -> Report {
+        let entry = &self.entry;
+        let sidecar = self.seen.sidecar.as_ref();
+        let phase = match entry.run.as_ref().map(|run| run.stage) {
+            Some(Stage::Launched) if sidecar.is_some_and(|state| state.paused) => Phase::Suspended,
+            Some(Stage::Launched) => Phase::Running,
+            Some(Stage::Queued) => Phase::Queued,
+            None if self.is_finishing() && entry.launched.is_some() => Phase::Running,
+            _ => Phase::Pending,
+        };
+        let current =
+            entry.run.iter().filter(|run| run.stage != Stage::Submitting).map(|run| &run.attempt);
+        let lease = entry.offer.lease().unwrap_or_default();
+        // A job that is given back will start elsewhere, so none of it may be left running here.
+        let may_end =
+            |outcome: &Outcome| matches!(outcome, Outcome::Finished(_)) || !entry.unsettled;
+        Report {
+            id: entry.offer.id.clone(),
+            era: entry.era,
+            journaled: entry.is_binding(),
+            phase,
+            attempts: entry.past.iter().chain(current).cloned().collect(),
+            retries: entry.retries,
+            checkpoint: self.delivery.checkpoint.clone(),
+            checkpoint_error: sidecar
+                .and_then(|state| state.checkpoint_error.clone())
+                .or_else(|| self.checkpoint_trouble()),
+            trouble: self.backoff.trouble().or_else(|| self.closing_trouble()),
+            wants_ticket: entry.ticket.is_none() && entry.offer.placement.witness.is_some(),
+            witness_lost: self.witness_silent.is_some_and(|since| now >= since + lease),
+            outcome: entry
+                .outcome
+                .clone()
+                .filter(|outcome| self.delivery.closed && may_end(outcome)),
+        }
+    }
+
+    /// The job has ended, and its outcome will follow. Until then a report is not urgent.
+    pub fn is_finishing(&self) -> bool {
+        matches!(self.entry.outcome, Some(Outcome::Finished(_))) && !self.delivery.closed
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.entry.farewell.is_some()
+    }
+
+    /// What an origin that is restored from a backup needs to know. A placement that was never
+    /// granted has nothing to tell.
+    pub fn stay(&self, now: Moment) -> Option<Stay> {
+        let Entry { offer, cleared, outcome, collected, .. } = &self.entry;
+        let over = self.is_over();
+        let outcome = outcome.clone().filter(|_| over && *collected);
+        let report =
+            Report { outcome, checkpoint: self.entry.checkpoint.clone(), ..self.report(now) };
+        (*cleared || !over).then(|| Stay {
+            placement: offer.placement.clone(),
+            rerun: offer.rerun,
+            over,
+            report,
+        })
+    }
+}

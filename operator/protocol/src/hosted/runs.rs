@@ -1,0 +1,350 @@
+//! One run after another: submitting it, letting it start, and judging what follows its end.
+
+use super::{Cluster, Done, Hosted, Leaving, Task};
+use crate::{
+    lease::{Moment, Now, SPOOL_SILENCE, over_at},
+    spool::{RunEnd, SidecarState},
+    wire::{Finish, Order, Outcome},
+};
+use decent_model::*;
+use decent_scheduler::plan::Plan;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Run {
+    pub attempt: Attempt,
+    pub plan: Plan,
+    pub stage: Stage,
+    /// We are ending it, for this reason.
+    pub(super) stopping: Option<Ending>,
+    /// It may have been put on hold, so the withdrawal must be seen through.
+    withdrawing: bool,
+    pub(super) added_checkpoint: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Stage {
+    /// The batch system may or may not have it.
+    Submitting,
+    Queued,
+    /// Its sidecar may have been told to start.
+    Launched,
+}
+
+impl Run {
+    pub(super) fn is_open(&self) -> bool {
+        self.attempt.reason.is_none()
+    }
+}
+
+/// What a batch system says of a job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum BatchState {
+    /// Queued, running, or in any state that is not known to be final.
+    Live,
+    TimedOut,
+    NodeFailed,
+    /// In some other final state, with the batch system's word for it.
+    Ended(String),
+}
+
+/// What has been observed of the current run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(super) struct Seen {
+    pub sidecar: Option<SidecarState>,
+    /// The batch system is done with it. The inner `None` means that it is not listed at all.
+    gone: Option<Option<BatchState>>,
+    refusal: Option<String>,
+    dismissed: bool,
+    /// Half of the story of its end is in, and we wait until then for the rest.
+    pub give_up_at: Option<Moment>,
+}
+
+impl Hosted {
+    pub(super) fn begin_run(&mut self, cluster: &mut impl Cluster) -> Option<Result<(), String>> {
+        let entry = &mut self.entry;
+        let (offer, checkpoint) = (&entry.offer, entry.checkpoint.as_ref());
+        let done = checkpoint.map(|generation| generation.progress).unwrap_or_default();
+        let plan = match cluster.plan(&offer.spec, done, entry.fruitless, self.changed)? {
+            Ok(plan) => plan,
+            Err(why) => return Some(Err(why)),
+        };
+        entry.runs += 1;
+        let attempt = Attempt {
+            placement: offer.id.number,
+            run: entry.runs,
+            subsystem: offer.placement.subsystem.clone(),
+            native_id: None,
+            nodes: plan.size.nodes,
+            tasks: plan.size.tasks,
+            why: plan.why.clone(),
+            restored_from: checkpoint.and_then(|generation| match generation.number {
+                0 => offer.spec.checkpoint.as_ref()?.from.clone(),
+                number => Some(checkpoint_name(&offer.name, &offer.id.uid, number)),
+            }),
+            started_over: checkpoint.is_none() && (offer.has_started || entry.launched.is_some()),
+            started_at: None,
+            ended_at: None,
+            reason: None,
+            message: None,
+        };
+        let stage = Stage::Submitting;
+        entry.run = Some(Run {
+            attempt,
+            plan,
+            stage,
+            stopping: None,
+            withdrawing: false,
+            added_checkpoint: false,
+        });
+        Some(Ok(()))
+    }
+
+    /// Lets a sidecar that has asked start, if we hold a lease.
+    pub(super) fn launch(&mut self, now: Now) {
+        let entry = &mut self.entry;
+        let asking = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_none());
+        let wanted = entry.leaving.is_none()
+            && entry.farewell.is_none()
+            && self.holding.left(now.mono).is_some();
+        if let Some(run) = entry
+            .run
+            .as_mut()
+            .filter(|run| run.is_open() && run.stopping.is_none() && run.stage != Stage::Launched)
+            && asking
+            && wanted
+        {
+            run.stage = Stage::Launched;
+            run.attempt.started_at = Some(now.wall);
+            entry.launched = Some(run.attempt.run);
+        }
+    }
+
+    /// Takes the result of a successful listing of the batch system's jobs, begun at `asked`.
+    pub fn surveyed(&mut self, run: u32, found: Option<(String, BatchState)>, asked: Moment) {
+        let fresh = asked > self.changed && self.busy != Some(Task::Submit);
+        let Some(current) =
+            self.entry.run.as_mut().filter(|current| current.attempt.run == run && fresh)
+        else {
+            return;
+        };
+        let (native_id, state) = found.unzip();
+        if native_id.is_some() {
+            current.attempt.native_id = native_id;
+            if current.stage == Stage::Submitting {
+                current.stage = Stage::Queued;
+                self.backoff = super::Backoff::default();
+            }
+        }
+        self.seen.gone = (state != Some(BatchState::Live)).then_some(state);
+    }
+
+    /// Whether only a new survey can move things on.
+    pub fn awaits_survey(&self) -> bool {
+        let idle = self.busy.is_none() && self.entry.outcome.is_none();
+        idle && self.entry.run.as_ref().map_or(self.entry.runs > 0, |run| {
+            let unexplained = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
+            self.seen.gone.is_none()
+                && (run.stage == Stage::Submitting || run.stopping.is_some() || unexplained)
+        })
+    }
+
+    pub(super) fn run_task_done(&mut self, task: Task, result: Done, now: Moment) {
+        let Some(run) = &mut self.entry.run else { return };
+        match (task, result) {
+            (Task::Submit, result) => {
+                self.changed = now;
+                match result {
+                    Done::Submitted { native_id } => {
+                        run.attempt.native_id = Some(native_id);
+                        if run.stage == Stage::Submitting {
+                            run.stage = Stage::Queued;
+                        }
+                    }
+                    // Even a submission that reports an error may have been queued.
+                    Done::Refused(why) => self.seen.refusal = Some(why),
+                    _ => {}
+                }
+            }
+            (Task::Hold, Done::Held) => run.stopping = Some(Ending::Withdrawn),
+            (Task::Hold, Done::Ok) => {
+                run.withdrawing = false;
+                self.order = Order::Continue;
+            }
+            (Task::Dismiss { .. }, Done::Ok) => self.seen.dismissed = true,
+            _ => {}
+        }
+    }
+
+    pub(super) fn mind_run(&mut self, cluster: &impl Cluster, now: Now) -> Option<Task> {
+        let entry = &mut self.entry;
+        let run = entry.run.as_mut()?;
+        if run.stopping.is_none() && (entry.farewell.is_some() || entry.leaving.is_some()) {
+            let cancelled = entry.farewell.is_some() || entry.leaving == Some(Leaving::Cancelled);
+            run.stopping = Some(if cancelled { Ending::Cancelled } else { Ending::Withdrawn });
+        }
+        if run.is_open()
+            && let Some(end) = self.end_of_run(cluster, now.mono)
+        {
+            self.end_run(end, now);
+        }
+        let entry = &mut self.entry;
+        let run = entry.run.as_mut()?;
+        let recorded = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
+        if (run.stopping.is_some() || !run.is_open()) && !self.seen.dismissed && !recorded {
+            return Some(Task::Dismiss { cancel: self.seen.gone.is_none() });
+        }
+        if !run.is_open() {
+            if run.stage != Stage::Submitting {
+                entry.past.drain(..entry.past.len().saturating_sub(MAX_ATTEMPTS - 2));
+                entry.past.push(run.attempt.clone());
+            }
+            entry.run = None;
+            self.seen = Seen::default();
+            self.changed = now.mono;
+            return None;
+        }
+        let waiting = run.stage == Stage::Queued && self.seen.sidecar.is_none();
+        let unwanted = self.order == Order::Withdraw && !entry.unsettled;
+        run.withdrawing |=
+            waiting && (unwanted || cluster.is_stranded(&entry.offer.spec, &run.plan.size));
+        (run.withdrawing && run.stopping.is_none()).then_some(Task::Hold)
+    }
+
+    /// How the run ended, once that is as clear as it will get.
+    fn end_of_run(&mut self, cluster: &impl Cluster, now: Moment) -> Option<RunEnd> {
+        let run = self.entry.run.as_ref()?;
+        let launched = run.stage == Stage::Launched;
+        let record = self.seen.sidecar.as_ref().and_then(|state| state.end.clone());
+        let made_up = |ending, message: &str| RunEnd {
+            ending,
+            exit_code: None,
+            message: message.into(),
+            all_stopped: !launched,
+        };
+
+        let end = match (record, self.seen.gone.clone()) {
+            (Some(record), _) if record.ending != Ending::Interrupted || run.stopping.is_some() => {
+                record
+            }
+            (None, None) if !launched && self.seen.dismissed => made_up(Ending::Cancelled, ""),
+            (None, None) => {
+                self.seen.give_up_at = None;
+                return None;
+            }
+            (record, gone) => {
+                // A sidecar's record may come late, and a batch system may be slow to name the cause.
+                let whole_story = gone.is_some() && (record.is_some() || !launched);
+                if !whole_story
+                    && now < *self.seen.give_up_at.get_or_insert(now + cluster.spool_delay())
+                {
+                    return None;
+                }
+                let (ending, message) = match gone {
+                    Some(Some(BatchState::NodeFailed)) => {
+                        (Ending::NodeFailure, "a node failed".to_owned())
+                    }
+                    Some(Some(BatchState::TimedOut)) => {
+                        let paused = !launched
+                            || self.holding.left(now).is_none()
+                            || self.seen.sidecar.as_ref().is_some_and(|state| state.paused);
+                        (
+                            if paused { Ending::Paused } else { Ending::Walltime },
+                            "the allocation's time ran out".to_owned(),
+                        )
+                    }
+                    Some(Some(BatchState::Ended(word))) => {
+                        (Ending::Interrupted, format!("the batch system ended the job as {word}"))
+                    }
+                    Some(_) => {
+                        (Ending::Interrupted, "the batch system no longer knows the job".to_owned())
+                    }
+                    None => return record,
+                };
+                RunEnd {
+                    all_stopped: !launched || record.is_some_and(|record| record.all_stopped),
+                    ..made_up(ending, &message)
+                }
+            }
+        };
+        // A job that finished just as we stopped it has still finished.
+        let ours =
+            run.stopping.filter(|_| !matches!(end.ending, Ending::Succeeded | Ending::Failed));
+        Some(ours.map_or(end.clone(), |ending| RunEnd { ending, message: String::new(), ..end }))
+    }
+
+    fn end_run(&mut self, end: RunEnd, now: Now) {
+        let entry = &mut self.entry;
+        let Some(run) = &mut entry.run else { return };
+        run.attempt.reason = Some(end.ending);
+        run.attempt.message = Some(end.message.clone()).filter(|message| !message.is_empty());
+        run.attempt.ended_at = Some(now.wall);
+        if !end.all_stopped {
+            (entry.unsettled, self.settled_at) = (true, None);
+        }
+        if run.stage == Stage::Submitting
+            && let Some(why) = self.seen.refusal.take()
+        {
+            entry.leaving.get_or_insert(Leaving::Returned { refusal: Some(why) });
+        }
+        if end.ending == Ending::Withdrawn && self.order == Order::Withdraw {
+            entry.leaving.get_or_insert(Leaving::Returned { refusal: None });
+        }
+        entry.fruitless = end.ending == Ending::Walltime && !run.added_checkpoint;
+
+        let spec = &entry.offer.spec;
+        let launched = run.stage == Stage::Launched;
+        let finish = |failure| Finish {
+            failure,
+            exit_code: end.exit_code,
+            message: end.message.clone(),
+            outputs: None,
+        };
+        let uses_retry = match end.ending {
+            Ending::Withdrawn | Ending::Cancelled | Ending::Paused => false,
+            Ending::Failed => true,
+            _ if launched => !run.added_checkpoint,
+            // It never ran. But what the batch system ends or fails at once must not loop for ever.
+            _ => {
+                matches!(self.seen.gone, Some(Some(BatchState::Ended(_))))
+                    || end.ending == Ending::SetupFailed
+            }
+        };
+        let exhausted = uses_retry && entry.retries >= spec.retry_limit();
+        let forbidden = launched && entry.checkpoint.is_none() && !spec.may_start_over();
+        let finish = match end.ending {
+            Ending::Succeeded => finish(None),
+            Ending::Failed if !spec.retry_on_failure || exhausted || forbidden => {
+                finish(Some(Failure::Error))
+            }
+            Ending::Walltime if spec.checkpoint.is_none() => finish(Some(Failure::Walltime)),
+            Ending::Walltime if run.plan.piece.last => Finish::failed(
+                Failure::MaxRunTime,
+                "the job has run for maxRunTime, which is twice its walltime unless set",
+            ),
+            Ending::Withdrawn | Ending::Cancelled
+                if entry.leaving.is_some() || entry.farewell.is_some() =>
+            {
+                return;
+            }
+            _ if forbidden => Finish::restart_forbidden(&end.message),
+            _ if exhausted => Finish::retries_exhausted(&end.message, spec.retry_limit()),
+            _ => {
+                entry.retries += u32::from(uses_retry);
+                return;
+            }
+        };
+        entry.outcome = Some(Outcome::Finished(finish));
+    }
+
+    /// Waits out whatever a cut-off node may still be running.
+    pub(super) fn settle(&mut self, cluster: &impl Cluster, now: Moment) {
+        let dismissing = self.entry.run.as_ref().is_some_and(|run| !run.is_open());
+        if self.entry.unsettled && !dismissing {
+            let longest = self.entry.offer.lease().unwrap_or(SPOOL_SILENCE + cluster.spool_delay());
+            if now >= *self.settled_at.get_or_insert(over_at(now, longest)) {
+                (self.entry.unsettled, self.settled_at) = (false, None);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The files through which an agent and a sidecar talk, in the directory of one run.
+//!
+//! Each has one writer and is replaced whole. Any of them may be seen late.
+
+use crate::lease::Grant;
+use decent_model::{Ending, Generation, JobSpec, Name, PlacementId, Snapshot};
+use decent_scheduler::plan::Plan;
+use serde::{Deserialize, Serialize};
+use std::{path::PathBuf, time::Duration};
+
+pub const FORMAT: u32 = 1;
+
+/// A [`RunSpec`], written by the agent before it submits.
+pub const SPEC_FILE: &str = "run.json";
+/// A [`SidecarState`].
+pub const STATE_FILE: &str = "state.json";
+/// An [`Answer`].
+pub const ANSWER_FILE: &str = "answer.json";
+/// The job's standard output and error.
+pub const LOG_FILE: &str = "log";
+/// The run's own checkpoints.
+pub const STORE_DIR: &str = "store";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub format: u32,
+    pub id: PlacementId,
+    pub run: u32,
+    pub job: JobSpec,
+    pub plan: Plan,
+    pub work_dir: PathBuf,
+    /// The store that holds the files to start from, and those files.
+    pub source: Option<(PathBuf, Snapshot)>,
+    /// Set if those files are a checkpoint.
+    pub resumes: Option<Generation>,
+    /// The highest checkpoint number so far.
+    pub generations: u32,
+    pub env: Vec<(String, String)>,
+    /// The administrator's lines of bash that load the job's software.
+    pub setup: String,
+    /// A command that runs its arguments once on each node, joined to its standard input and
+    /// output. It is empty for one node.
+    pub on_each_node: Vec<String>,
+    /// A shell command that fails with status 1 if the batch system is ending the allocation.
+    pub still_allocated: Option<String>,
+    pub heartbeat: Duration,
+    /// The sidecar creates this file after it writes its state, so that the agent need watch only
+    /// one directory.
+    pub bell: PathBuf,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SidecarState {
+    /// The number of its latest request for leave to run.
+    pub request: u64,
+    pub paused: bool,
+    pub checkpoint: Option<Generation>,
+    pub checkpoint_error: Option<String>,
+    pub end: Option<RunEnd>,
+}
+
+/// The sidecar's own record of how a run ended. Only this can say that a job is done.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub ending: Ending,
+    pub exit_code: Option<i32>,
+    pub message: String,
+    /// Every node has said that the job's processes are gone.
+    pub all_stopped: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Answer {
+    /// The request that `grant` counts from.
+    pub request: u64,
+    pub grant: Option<Grant>,
+    /// The run is cancelled or replaced.
+    pub stop: bool,
+    /// The agent needs no checkpoint with a lower number.
+    pub keep_from: u32,
+    pub checkpoint_request: Option<Name>,
+}
+
+impl Answer {
+    pub fn stop() -> Self {
+        Self { stop: true, ..Self::default() }
+    }
+}
