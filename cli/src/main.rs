@@ -1,0 +1,148 @@
+//! `decent`: what a user does beyond kubectl. It needs only a kubeconfig.
+
+mod get;
+mod logs;
+mod results;
+
+use anyhow::{Context, Result, bail};
+use clap::{Args, Parser, Subcommand};
+use decent_crds::{Job, LOST_ANNOTATION};
+use kube::{
+    Api, Client, Config,
+    api::{Patch, PatchParams},
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::json;
+use std::{path::PathBuf, process::ExitCode};
+
+/// Work with DecentSched jobs.
+#[derive(Parser)]
+#[command(name = "decent", version)]
+struct Cli {
+    #[command(flatten)]
+    cluster: Cluster,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Args)]
+struct Cluster {
+    /// The kubeconfig file [default: as for kubectl]
+    #[arg(long, global = true)]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context to use.
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The job's namespace [default: the context's]
+    #[arg(short, long, global = true)]
+    namespace: Option<String>,
+    /// The namespace that the operator runs in.
+    #[arg(long, global = true, env = "DECENT_NAMESPACE", default_value = decent_crds::DEFAULT_NAMESPACE)]
+    operator_namespace: String,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print what a job has printed, in all its attempts.
+    Logs {
+        #[arg(value_parser = job_name)]
+        job: String,
+        /// Keep printing until the job ends.
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Fetch a job's outputs into a directory. Files of the same name are replaced.
+    Get {
+        #[arg(value_parser = job_name)]
+        job: String,
+        dir: PathBuf,
+        /// Fetch the last checkpoint instead. This works while the job runs.
+        #[arg(long)]
+        checkpoint: bool,
+    },
+    /// Give your word that a job's cluster is gone, so that the job moves on. If it is in fact still
+    /// running there, it will run twice.
+    DeclareLost {
+        #[arg(value_parser = job_name)]
+        job: String,
+    },
+}
+
+/// Also takes the forms that kubectl prints, such as `job.decentsched.io/water`.
+fn job_name(text: &str) -> Result<String, &'static str> {
+    let name = match text.split_once('/') {
+        Some(("djob" | "djobs" | "job.decentsched.io" | "jobs.decentsched.io", name)) => name,
+        _ => text,
+    };
+    decent_model::is_object_name(name)
+        .then(|| name.to_owned())
+        .ok_or("a Job's name has only lower-case letters, digits, '-' and '.'")
+}
+
+impl Cluster {
+    async fn client(&self) -> Result<Client> {
+        let options =
+            KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(path), _) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await?
+            }
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        };
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        config
+            .default_namespace
+            .parse::<decent_model::Name>()
+            .context("the namespace is not valid")?;
+        // An operator that is down is reported at once, not waited for.
+        config.default_retry = false;
+        Ok(config.try_into()?)
+    }
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> ExitCode {
+    match run(Cli::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error)
+            if error
+                .downcast_ref::<std::io::Error>()
+                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("decent: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(Cli { cluster, command }: Cli) -> Result<()> {
+    let client = cluster.client().await?;
+    let desk = || results::Desk::new(client.clone(), &cluster.operator_namespace);
+    match command {
+        Command::Logs { job, follow } => logs::print(&desk(), &job, follow).await,
+        Command::Get { job, dir, checkpoint } => get::fetch(desk(), &job, dir, checkpoint).await,
+        Command::DeclareLost { job } => declare_lost(client, &job).await,
+    }
+}
+
+async fn declare_lost(client: Client, name: &str) -> Result<()> {
+    let jobs = Api::<Job>::default_namespaced(client);
+    let job = jobs.get(name).await.map_err(results::plainly)?;
+    let Some(placement) = job.status.and_then(|status| status.placement) else {
+        bail!("the job {name} is on no cluster")
+    };
+    // The number keeps the word from applying to a later placement.
+    let patch = json!({"metadata": {"uid": job.metadata.uid, "annotations": {LOST_ANNOTATION: placement.number.to_string()}}});
+    jobs.patch(name, &PatchParams::default(), &Patch::Merge(patch))
+        .await
+        .map_err(results::plainly)?;
+    println!(
+        "Placement {} of {name}, on {}, is declared lost.",
+        placement.number, placement.subsystem
+    );
+    Ok(())
+}

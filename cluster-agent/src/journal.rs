@@ -1,0 +1,63 @@
+//! The agent's durable memory: one file for each placement, replaced whole.
+
+use crate::layout::Layout;
+use anyhow::{Context, Result, ensure};
+use decent_model::PlacementId;
+use decent_protocol::{
+    hosted::{Entry, JOURNAL_FORMAT},
+    wire::Stay,
+};
+use decent_store::disk::{self, Outlives};
+use std::{path::Path, time::Duration};
+
+/// How long an ended placement is remembered, for an origin that is restored from a backup.
+const MEMORY: Duration = Duration::from_secs(90 * 86_400);
+
+pub fn load(layout: &Layout) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    for (_, path) in disk::list(&layout.journal())? {
+        let Some(json) = disk::read_json::<serde_json::Value>(&path)? else { continue };
+        let format = &json["format"];
+        ensure!(
+            *format == JOURNAL_FORMAT,
+            "{} has format {format}, and this agent reads {JOURNAL_FORMAT}",
+            path.display()
+        );
+        entries.push(
+            serde_json::from_value(json)
+                .with_context(|| format!("{} is damaged", path.display()))?,
+        );
+    }
+    Ok(entries)
+}
+
+pub fn save(layout: &Layout, entry: &Entry) -> decent_store::Result<()> {
+    disk::write_json(&layout.journal().join(entry.offer.id.to_string()), entry, Outlives::PowerCut)
+}
+
+pub fn retire(layout: &Layout, id: &PlacementId, stay: Option<&Stay>) -> decent_store::Result<()> {
+    if let Some(stay) = stay {
+        disk::write_json(
+            &layout.past().join(id.to_string()),
+            &(JOURNAL_FORMAT, stay),
+            Outlives::PowerCut,
+        )?;
+    }
+    disk::remove_file(&layout.journal().join(id.to_string()))
+}
+
+pub fn past_ids(layout: &Layout) -> decent_store::Result<Vec<PlacementId>> {
+    Ok(disk::list(&layout.past())?.iter().filter_map(|(name, _)| name.parse().ok()).collect())
+}
+
+pub fn past(layout: &Layout, id: &PlacementId) -> decent_store::Result<Option<Stay>> {
+    Ok(disk::read_json::<(u32, Stay)>(&layout.past().join(id.to_string()))?.map(|(_, stay)| stay))
+}
+
+pub fn forget_old(layout: &Layout) -> decent_store::Result<()> {
+    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let all = disk::list(&layout.past())?;
+    all.iter()
+        .filter(|(_, path)| age(path) > Some(MEMORY))
+        .try_for_each(|(_, path)| disk::remove_file(path))
+}

@@ -1,0 +1,88 @@
+//! Where things are in the agent's directory.
+
+use anyhow::{Context, Result};
+use decent_model::PlacementId;
+use decent_store::{At, Store, disk};
+use std::{
+    fs::{self, File},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+#[derive(Clone)]
+pub struct Layout {
+    root: PathBuf,
+    _lock: Arc<File>,
+}
+
+impl Layout {
+    /// Creates the directory, closes it to other users, and keeps other agents out of it.
+    pub fn claim(root: &Path) -> Result<Self> {
+        disk::private_dir(root)?;
+        fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at(root)?;
+        let root = root.canonicalize().at(root)?;
+        let lock = disk::try_lock(&root.join("lock"))?;
+        let lock =
+            lock.with_context(|| format!("another agent is already using {}", root.display()))?;
+        let layout = Self { root, _lock: lock.into() };
+        [layout.journal(), layout.past(), layout.bells()]
+            .iter()
+            .try_for_each(|dir| disk::private_dir(dir))?;
+        Ok(layout)
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// An entry for each placement that is held.
+    pub fn journal(&self) -> PathBuf {
+        self.file("journal")
+    }
+
+    /// A record of each that has lately ended.
+    pub fn past(&self) -> PathBuf {
+        self.file("past")
+    }
+
+    pub fn bells(&self) -> PathBuf {
+        self.file("bells")
+    }
+
+    pub fn placement(&self, id: &PlacementId) -> PathBuf {
+        self.file("jobs").join(id.to_string())
+    }
+
+    pub fn run(&self, id: &PlacementId, run: u32) -> PathBuf {
+        self.placement(id).join(run.to_string())
+    }
+
+    /// What has come from the origin, and the outputs that go to it.
+    pub fn staged(&self, id: &PlacementId) -> PathBuf {
+        self.placement(id).join("staged")
+    }
+
+    pub fn staged_store(&self, id: &PlacementId) -> Store {
+        Store::new(self.staged(id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_second_agent_is_refused_the_directory() {
+        let dir = tempfile::tempdir().unwrap();
+        let _first = Layout::claim(dir.path()).unwrap();
+        assert!(
+            Layout::claim(dir.path())
+                .err()
+                .unwrap()
+                .to_string()
+                .contains("another agent is already using")
+        );
+        assert_eq!(fs::metadata(dir.path()).unwrap().permissions().mode() & 0o777, 0o700);
+    }
+}

@@ -1,0 +1,132 @@
+//! One run's dealings with the batch system, and the instructions that its sidecar will find.
+
+use crate::{agent::Agent, batch::Submission, staging};
+use anyhow::{Context, Result};
+use decent_link::blocking;
+use decent_model::{Digest, PlacementId, name_stem};
+use decent_protocol::{
+    hosted::{Done, Entry, Run},
+    lease::heartbeat,
+    spool::{ANSWER_FILE, Answer, FORMAT, RunSpec, SPEC_FILE},
+};
+use decent_store::{
+    disk::{self, Outlives},
+    if_present,
+};
+
+/// What the batch system and the sidecar print, as opposed to the job.
+pub const SIDECAR_LOG: &str = "sidecar.log";
+
+/// The batch system's name for a run. It is never used twice, so it identifies the run even where
+/// the batch system has reused an id, or never told us the id.
+pub fn name(entry: &Entry, run: u32) -> String {
+    format!(
+        "{}-{:.16}",
+        name_stem(&entry.offer.name, 24),
+        Digest::of(entry.offer.id.attempt(run).as_bytes())
+    )
+}
+
+fn current(entry: &Entry) -> Result<&Run> {
+    entry.run.as_ref().context("the placement has no run")
+}
+
+fn run_spec(agent: &Agent, entry: &Entry, run: &Run) -> RunSpec {
+    let (offer, layout, profile) = (&entry.offer, &agent.layout, agent.view.profile());
+    let (id, size, number) = (&offer.id, &run.plan.size, run.attempt.run);
+    let software: Vec<_> =
+        offer.spec.software.iter().filter_map(|name| profile.software(name)).collect();
+    let hints = agent.backend.hints(size);
+    let launcher = software
+        .iter()
+        .find_map(|software| software.launcher.as_deref())
+        .or(profile.launcher.as_deref());
+    let launcher = launcher
+        .unwrap_or(hints.launcher)
+        .replace("{tasks}", &size.tasks.to_string())
+        .replace("{nodes}", &size.nodes.to_string());
+    let env = [
+        ("DECENT_MPIRUN", launcher),
+        ("DECENT_NODES", size.nodes.to_string()),
+        ("DECENT_TASKS", size.tasks.to_string()),
+        ("DECENT_JOB_ID", id.uid.to_string()),
+        ("DECENT_JOB_NAME", offer.name.clone()),
+        ("DECENT_ATTEMPT", format!("{}.{number}", id.number)),
+        ("DECENT_SUBSYSTEM", offer.placement.subsystem.to_string()),
+    ];
+    let source = match &entry.checkpoint {
+        Some(generation) => Some((staging::holder(layout, id, generation), generation.snapshot)),
+        None => offer.inputs.map(|inputs| (layout.staged(id), inputs)),
+    };
+    RunSpec {
+        format: FORMAT,
+        id: id.clone(),
+        run: number,
+        job: offer.spec.clone(),
+        plan: run.plan.clone(),
+        work_dir: staging::work_dir(layout, offer, number),
+        source,
+        resumes: entry.checkpoint.clone(),
+        generations: entry.generations,
+        env: env
+            .into_iter()
+            .chain(hints.env)
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect(),
+        setup: software
+            .iter()
+            .filter_map(|software| software.setup.as_deref())
+            .collect::<Vec<_>>()
+            .join("\n"),
+        on_each_node: hints.on_each_node,
+        still_allocated: hints.still_allocated.map(str::to_owned),
+        heartbeat: heartbeat(offer.lease()),
+        bell: layout.bells().join(id.attempt(number)),
+    }
+}
+
+pub async fn submit(agent: &Agent, entry: &Entry) -> Result<Done> {
+    let run = current(entry)?;
+    let (spec, dir) =
+        (run_spec(agent, entry, run), agent.layout.run(&entry.offer.id, run.attempt.run));
+    let submission = Submission {
+        name: name(entry, run.attempt.run),
+        dir: dir.clone(),
+        sidecar: agent.settings.sidecar.clone(),
+        size: run.plan.size,
+        limit: run.plan.piece.limit,
+    };
+    blocking(move || {
+        disk::private_dir(&dir)
+            .and_then(|()| disk::write_json(&dir.join(SPEC_FILE), &spec, Outlives::PowerCutLater))
+    })
+    .await?;
+    agent.backend.submit(submission, &agent.view.profile()).await
+}
+
+pub async fn hold(agent: &Agent, entry: &Entry) -> Result<Done> {
+    let held = agent.backend.hold(&name(entry, current(entry)?.attempt.run)).await?;
+    Ok(if held { Done::Held } else { Done::Ok })
+}
+
+pub async fn dismiss(agent: &Agent, entry: &Entry, cancel: bool) -> Result<Done> {
+    let run = current(entry)?.attempt.run;
+    let path = agent.layout.run(&entry.offer.id, run).join(ANSWER_FILE);
+    let told =
+        blocking(move || if_present(disk::write_json(&path, &Answer::stop(), Outlives::PowerCut)))
+            .await;
+    if cancel {
+        agent.backend.cancel(&name(entry, run)).await?;
+    }
+    Ok(told.map(|_| Done::Ok)?)
+}
+
+/// What a run printed before its job could start, as an aside to a message.
+pub async fn last_words(agent: &Agent, id: &PlacementId, run: u32) -> String {
+    let path = agent.layout.run(id, run).join(SIDECAR_LOG);
+    let bytes = blocking(move || disk::read_range(&path, 0, 400)).await.unwrap_or_default();
+    match String::from_utf8_lossy(&bytes).trim() {
+        "" => String::new(),
+        words => format!(" ({words})"),
+    }
+}

@@ -1,0 +1,77 @@
+//! Subsystems' statuses. Readiness is written when it changes; load figures only now and then.
+
+use super::Directory;
+use crate::{api, site::Site};
+use decent_crds::Subsystem;
+use decent_link::now;
+use decent_model::{Condition, ConditionKind, Name, SubsystemStatus, Time};
+use decent_protocol::{lease::Moment, wire::brief};
+use std::{collections::HashMap, time::Duration};
+
+const FIGURES_INTERVAL: Duration = Duration::from_secs(30);
+const PACE: Duration = Duration::from_millis(250);
+/// Peers and agents are given this long to connect before a restarted operator says that they have not.
+const GRACE: Duration = Duration::from_secs(5);
+
+fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemStatus> {
+    let known = directory.subsystems.get(name)?;
+    let cluster = directory.cluster(name);
+    let load = cluster.as_ref().ok().and_then(|cluster| cluster.load.as_ref().ok());
+    let (reason, message) = match cluster.as_ref().map(|cluster| (&cluster.load, &cluster.seats)) {
+        Err(why) => ("NotConnected", why.as_str()),
+        Ok((Err(why), _)) => ("NoFigures", why.as_str()),
+        Ok((_, seats)) if !seats.is_empty() && seats.iter().all(|seat| seat.host.is_none()) => {
+            ("NoAgent", "no agent that serves this site is connected")
+        }
+        Ok(_) => ("Ready", ""),
+    };
+    let ready = (ConditionKind::Ready, reason == "Ready");
+    let speed = known.spec.peer.as_ref().and_then(|peer| directory.peers.get(&peer.site)?.speed);
+    Some(SubsystemStatus {
+        nodes: load.map_or(0, |load| load.count(|group| group.up)),
+        idle_nodes: load
+            .map_or(0, |load| load.count(|group| group.up && group.free_cpus == group.cpus)),
+        queued_jobs: load.map_or(0, |load| load.queued_jobs),
+        software: cluster.as_ref().map(|cluster| cluster.software.clone()).unwrap_or_default(),
+        link_speed: speed.map(|speed| (speed / 1e6).ceil() as u32),
+        conditions: vec![Condition::after(
+            &known.status.conditions,
+            ready,
+            (reason, &brief(message)),
+            known.generation,
+            now,
+        )],
+    })
+}
+
+pub async fn keep_written(site: &Site) {
+    let (mut changes, started) = (site.federation.changes(), now().mono);
+    let mut written = HashMap::<Name, Moment>::new();
+    loop {
+        let _ = tokio::time::timeout(GRACE, changes.changed()).await;
+        let at = now();
+        let due: Vec<(Name, SubsystemStatus)> = {
+            let directory = site.federation.read();
+            written.retain(|name, _| directory.subsystems.contains_key(name));
+            let is_due = |name: &Name, old: &SubsystemStatus, new: &SubsystemStatus| {
+                let settled = new.conditions[0].reason == "Ready" || at.mono > started + GRACE;
+                let rested =
+                    written.get(name).is_none_or(|&last| at.mono > last + FIGURES_INTERVAL);
+                settled && (old.conditions != new.conditions || old != new && rested)
+            };
+            let all = directory.subsystems.iter().filter_map(|(name, known)| {
+                Some((name, known, describe(&directory, name, at.wall)?))
+            });
+            all.filter(|(name, known, new)| is_due(name, &known.status, new))
+                .map(|(name, _, new)| (name.clone(), new))
+                .collect()
+        };
+        for (name, status) in due.into_iter().filter(|_| site.election.is_leader()) {
+            match api::write_status::<Subsystem>(&site.client, (None, &name), None, &status).await {
+                Ok(_) => drop(written.insert(name, at.mono)),
+                Err(error) => tracing::warn!(subsystem = %name, %error, "cannot write the status"),
+            }
+        }
+        tokio::time::sleep(PACE).await;
+    }
+}

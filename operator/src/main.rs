@@ -1,0 +1,122 @@
+//! `decent-operator`: one site of the federation.
+//!
+//! A site plays three roles. It is the [`origin`] of its own Jobs, the host of the jobs that its
+//! agents run ([`relay`], [`guests`]), and a [`witness`] for its peers. [`federation`] knows who
+//! its neighbours and agents are, and [`server`] lets them in.
+
+mod api;
+mod credentials;
+mod election;
+mod federation;
+mod guests;
+mod origin;
+mod relay;
+mod results;
+mod server;
+mod site;
+mod witness;
+
+use anyhow::Result;
+use clap::{Args, Parser, Subcommand};
+use decent_model::{Name, Span};
+use std::{net::SocketAddr, path::PathBuf};
+
+/// The DecentSched operator. It finds its Kubernetes cluster as kubectl does.
+#[derive(Parser)]
+#[command(name = "decent-operator", version)]
+struct Cli {
+    /// The namespace that holds this site's keys.
+    #[arg(long, global = true, env = "DECENT_NAMESPACE", default_value = decent_crds::DEFAULT_NAMESPACE)]
+    namespace: String,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the site until stopped.
+    Run(Settings),
+    /// Print the site's certificate authority, for its peers' Subsystems. It is created if need be.
+    Identity {
+        /// The site's name, by which its peers know it.
+        #[arg(long, env = "DECENT_SITE")]
+        site: Name,
+    },
+    /// Print a single-use token for `decent-agent enrol`.
+    Invite {
+        #[command(flatten)]
+        agent: AgentName,
+        /// The operator's HOST:PORT, as the agent reaches it.
+        #[arg(long)]
+        address: String,
+        /// How long the token may wait to be used.
+        #[arg(long, default_value = "24h")]
+        valid_for: Span,
+    },
+    /// Disconnect an agent, and refuse its key from now on.
+    Revoke(AgentName),
+    /// Say that the site has been restored from a backup. Run it before the operator starts.
+    Restored,
+}
+
+#[derive(Args)]
+struct AgentName {
+    /// The Subsystem that the agent serves.
+    subsystem: Name,
+    /// The agent's name, as the Subsystem's tenants give it.
+    #[arg(long, default_value = "default")]
+    agent: Name,
+}
+
+#[derive(Args)]
+struct Settings {
+    /// The site's name, by which its peers know it.
+    #[arg(long, env = "DECENT_SITE")]
+    site: Name,
+    /// The directory for checkpoints, logs and outputs. Replicas must share it.
+    #[arg(long, env = "DECENT_STORE")]
+    store: PathBuf,
+    /// Where peers and agents connect.
+    #[arg(long, default_value = "0.0.0.0:7443")]
+    listen: SocketAddr,
+    /// Where the apiserver's service proxy connects, for `decent logs` and `decent get`.
+    #[arg(long, default_value = "0.0.0.0:8443")]
+    results_listen: SocketAddr,
+    /// The lease of a job that does not name one.
+    #[arg(long, default_value = "30m")]
+    lease: Span,
+    /// How often a queued job looks for a better cluster.
+    #[arg(long, default_value_t = Span(decent_scheduler::dispatch::REVIEW_INTERVAL))]
+    review_interval: Span,
+    /// How long a deleted Job's logs, outputs and last checkpoint are kept.
+    #[arg(long, default_value = "7d")]
+    retention: Span,
+    /// How long an agent's certificate lasts. A connected agent renews it by itself.
+    #[arg(long, default_value = "90d")]
+    certificate_life: Span,
+    /// This replica's name. No two may have the same.
+    #[arg(long, env = "DECENT_REPLICA", default_value = "operator")]
+    replica: Name,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let Cli { namespace, command } = Cli::parse();
+    decent_link::begin_daemon();
+    let client = kube::Client::try_default().await?;
+    let vault = credentials::Vault::new(client.clone(), &namespace);
+    match command {
+        Command::Run(settings) => return site::serve(client, namespace, vault, settings).await,
+        Command::Identity { site } => {
+            print!("{}", vault.identity_or_new(&site).await?.authority.trust.pem)
+        }
+        Command::Invite { agent: AgentName { subsystem, agent }, address, valid_for } => {
+            println!("{}", vault.invite((subsystem, agent), address, valid_for).await?.encode()?);
+        }
+        Command::Revoke(AgentName { subsystem, agent }) => {
+            vault.revoke(&(subsystem, agent)).await?
+        }
+        Command::Restored => vault.mark_restored().await?,
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! An origin's answers to agents: verdicts on their reports, and its jobs' files.
+
+use super::{drive, table::Table};
+use crate::site::Site;
+use decent_link::{
+    Failure, Reply, blocking, now,
+    transfer::{MISSING_PAGE, in_store},
+};
+use decent_model::{Host, Placement, PlacementId};
+use decent_protocol::{
+    owner::Owner,
+    wire::{Data, MAX_BATCH, Report, SignedTicket, Terms, Ticket, ToOrigin, Verdict},
+};
+use std::sync::Arc;
+
+/// `from` has been vouched for by its own site.
+pub async fn answer(
+    site: &Arc<Site>,
+    from: &Host,
+    message: ToOrigin,
+    body: Vec<u8>,
+) -> Result<Reply, Failure> {
+    if !site.origin.is_ready() {
+        return Err(Failure::unavailable("the origin is starting"));
+    }
+    match message {
+        ToOrigin::Sync(reports) if reports.len() > MAX_BATCH => {
+            Err(Failure::refused(format!("more than {MAX_BATCH} reports in one request")))
+        }
+        ToOrigin::Sync(reports) => {
+            let mut table = site.origin.table();
+            site.federation.read().note_answer(from, now().mono);
+            Reply::of(
+                &reports
+                    .into_iter()
+                    .map(|report| judge(site, &mut table, from, report))
+                    .collect::<Result<Vec<_>, _>>()?,
+            )
+        }
+        ToOrigin::Data(id, data) => files(site, from, id, data, body).await,
+    }
+}
+
+fn judge(
+    site: &Arc<Site>,
+    table: &mut Table,
+    from: &Host,
+    mut report: Report,
+) -> Result<Verdict, Failure> {
+    let (at, uid) = (now(), report.id.uid.clone());
+    if !site.election.is_leader() {
+        return Err(Failure::unavailable("the origin cannot confirm its leadership"));
+    }
+    if report.id != drive::placement_id(site, &uid, report.id.number)
+        || table.unreadable.contains(&uid)
+    {
+        return Ok(Verdict::default());
+    }
+    let Some(job) = table.jobs.get_mut(&uid).map(|job| &mut **job) else {
+        return Ok(Owner::disown(&report, site.era));
+    };
+    let resend =
+        !report.snapshots().all(|snapshot| job.needs().any(|held| held == snapshot.manifest));
+    if resend {
+        (report.checkpoint, report.outcome) = (None, None);
+    }
+    let verdict = job.owner.hear(
+        job.wishes.intent(),
+        (from, &report),
+        site.era,
+        |placement| ticket(site, &report.id, placement),
+        at,
+    );
+    let checkpoint_request = job.checkpoint_request.clone().filter(|_| verdict.grant.is_some());
+    drive::advance(site, table, &uid);
+    Ok(Verdict { resend, checkpoint_request, ..verdict })
+}
+
+fn ticket(site: &Site, id: &PlacementId, placement: &Placement) -> Option<SignedTicket> {
+    let terms = Terms::of(id.clone(), placement)?;
+    let way = site
+        .federation
+        .read()
+        .peers
+        .get(&terms.witness.site)
+        .map(|peer| (peer.address.clone(), peer.trust.pem.clone()));
+    let (address, ca) = way?;
+    site.authority
+        .sign(&Ticket { terms, agent_key: placement.host.key, address: address?, ca })
+        .ok()
+}
+
+async fn files(
+    site: &Arc<Site>,
+    from: &Host,
+    id: PlacementId,
+    data: Data,
+    body: Vec<u8>,
+) -> Result<Reply, Failure> {
+    let origin = &site.origin;
+    let arriving = origin
+        .table()
+        .jobs
+        .get(&id.uid)
+        .filter(|job| job.owner.is_held_by(id.number, from))
+        .map(|job| job.arriving.clone());
+    let arriving = arriving
+        .filter(|_| id.origin == site.name)
+        .ok_or_else(|| Failure::refused("this agent does not hold that placement"))?;
+    let shelf = origin.archive.shelf(&id.uid);
+    let store = shelf.store();
+    match data {
+        Data::GetManifest(digest) => {
+            in_store(&store, move |store| store.stored_manifest(digest)).await.map(Reply::bytes)
+        }
+        Data::GetChunk(digest) => {
+            in_store(&store, move |store| store.stored_chunk(digest)).await.map(Reply::bytes)
+        }
+        Data::PutChunk(digest) => {
+            Reply::of(&in_store(&store, move |store| store.admit_chunk(digest, &body)).await?)
+        }
+        Data::PutManifest(digest) => {
+            let mut missing = arriving.lock().await;
+            *missing = in_store(&store, move |store| store.admit_manifest(digest, &body)).await?;
+            if let Some(job) = origin.table().jobs.get_mut(&id.uid).filter(|_| missing.is_empty()) {
+                job.hold(digest);
+            }
+            Reply::of(&&missing[..missing.len().min(MISSING_PAGE)])
+        }
+        Data::AppendLog { run, offset } => {
+            Reply::of(&blocking(move || shelf.append_log((id.number, run), offset, &body)).await?)
+        }
+    }
+}

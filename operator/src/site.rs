@@ -1,0 +1,102 @@
+//! What the operator's tasks share, and the order in which they start.
+
+use crate::{
+    Settings,
+    credentials::{Identity, Vault},
+    election::Election,
+    federation::{self, Federation},
+    guests::{self, Guests},
+    origin::{self, Origin},
+    results, server,
+    witness::Witness,
+};
+use anyhow::{Context, Result};
+use decent_link::identity::Authority;
+use decent_model::Name;
+use decent_store::disk;
+use std::sync::Arc;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+/// Locks are taken in the order of these fields, and none is held across an await.
+pub struct Site {
+    pub name: Name,
+    pub settings: Settings,
+    pub client: kube::Client,
+    pub vault: Vault,
+    pub authority: Authority,
+    /// Rises each time the site is restored from a backup.
+    pub era: u64,
+    pub origin: Origin,
+    pub guests: Guests,
+    pub federation: Federation,
+    pub witness: Witness,
+    pub election: Arc<Election>,
+}
+
+pub async fn serve(
+    client: kube::Client,
+    namespace: String,
+    vault: Vault,
+    settings: Settings,
+) -> Result<()> {
+    disk::private_dir(&settings.store)?;
+    let replica = &settings.replica;
+    let _only_one =
+        disk::try_lock(&settings.store.join(format!("{replica}.lock")))?.with_context(|| {
+            format!("a replica named {replica} is already running; give each its own --replica")
+        })?;
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let election = Arc::new(Election::new(client.clone(), &namespace, replica.clone()));
+    let lead = async {
+        election.won().await;
+        start(client, vault, settings, election.clone()).await
+    };
+    tokio::select! {
+        result = election.campaign() => return result,
+        result = lead => result?,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    election.stand_down().await;
+    Ok(())
+}
+
+/// Everything is read only now, as the leader, so that no earlier leader's work is missed.
+async fn start(
+    client: kube::Client,
+    vault: Vault,
+    settings: Settings,
+    election: Arc<Election>,
+) -> Result<()> {
+    let Identity { authority, era, restoring } = vault.identity_or_new(&settings.site).await?;
+    let site = Arc::new(Site {
+        name: settings.site.clone(),
+        origin: Origin::new(&settings.store, restoring),
+        witness: Witness::load(&settings.store, era)?,
+        federation: Federation::new(settings.site.clone()),
+        guests: Guests::default(),
+        settings,
+        client,
+        vault,
+        authority,
+        era,
+        election,
+    });
+    let follow = federation::follow(site.clone());
+    let serve = async {
+        site.federation.loaded().await;
+        let bind = async |address| {
+            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+        };
+        tokio::spawn(server::listen(site.clone(), bind(site.settings.listen).await?));
+        tokio::spawn(results::listen(site.clone(), bind(site.settings.results_listen).await?));
+        tokio::spawn(guests::keep_tidy(site.clone()));
+        tracing::info!(site = %site.name, "serving");
+        origin::run(site.clone()).await
+    };
+    tokio::try_join!(follow, serve).map(drop)
+}
