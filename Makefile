@@ -1,0 +1,32 @@
+SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo $(wildcard e2e/lab.d/*.sh)
+
+.PHONY: build demo test lint bench crds
+
+build:
+	@e2e/install build
+	cargo build --release --locked --workspace --bins
+	@ln -sf decent target/release/kubectl-decent
+
+demo: build
+	@DECENT_BIN=$(CURDIR)/target/release e2e/demo
+
+test: lint
+	@e2e/install lab
+	cargo test --locked --workspace
+
+lint:
+	@e2e/install build lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	shellcheck --external-sources $(SCRIPTS)
+	.tools/python/bin/ruff check --quiet --no-cache e2e
+	.tools/python/bin/mypy --strict --cache-dir .tools/mypy e2e/conda_tools.py
+	@! cargo tree --locked --edges normal --prefix none -p decent-agent -p decent-ckpt | grep -E '^(kube|k8s-openapi)' \
+		|| { echo 'the agent and the sidecar must not link kube'; exit 1; }
+
+bench: build
+	@e2e/install lab
+	target/release/decent-bench
+
+crds:
+	UPDATE_CRDS=1 cargo test --workspace --lib the_committed_yaml

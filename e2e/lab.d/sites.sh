@@ -1,0 +1,100 @@
+# shellcheck shell=bash
+# Whole sites: a control plane, a cluster, an operator and an agent, joined in a full mesh.
+
+# Runs a function for every site at once, and fails if any fails.
+each_site() {
+    local site pid pids=() failed=0
+    for site in "${SITES[@]}"; do
+        (
+            trap - EXIT
+            "$1" "$site"
+        ) &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || failed=1; done
+    return "$failed"
+}
+
+create_site() {
+    local site=$1
+    mkdir -p "$D/$site"/{bin,home}
+    start_site_space "$site"
+    create_kubernetes "$site"
+    if [[ $BACKEND == slurm ]]; then
+        create_slurm "$site"
+        start_slurm "$site"
+    fi
+    start_kubernetes "$site"
+    install_operator "$site" 2> >(grep -v 'v1 Endpoints is deprecated' >&2)
+    inside "$site" decent-operator identity --site "$site" >"$D/$site/ca.pem"
+}
+
+subsystems() {
+    local site=$1 other launcher='srun --mpi=pmix'
+    [[ $BACKEND == slurm ]] || launcher='mpirun --bind-to none -n {tasks}'
+    for other in "${SITES[@]}"; do
+        printf -- '---\napiVersion: decentsched.io/v1alpha1\nkind: Subsystem\nmetadata: {name: "%s"}\nspec:\n' "$other"
+        if [[ $other == "$site" ]]; then
+            echo "  profile: {launcher: '$launcher', software: [{name: lammps}, {name: gromacs}]}"
+            echo "  tenants:"
+            printf '    - {site: "%s", namespaces: [default]}\n' "${SITES[@]}"
+        else
+            printf '  peer:\n    site: "%s"\n    address: %s:7443\n    ca: |\n' "$other" "$(address "$other")"
+            sed 's/^/      /' "$D/$other/ca.pem"
+        fi
+    done
+}
+
+enrol_agent() {
+    inside "$1" decent-agent enrol <<<"$2"
+}
+
+join_site() {
+    local site=$1
+    subsystems "$site" | kube "$site" apply -f - >/dev/null
+    start_operator "$site" operator
+    await "the agent of $site to enrol" enrol_agent "$site" "$(inside "$site" decent-operator invite "$site" --address 127.0.0.1:7443)"
+    start_agent "$site"
+}
+
+# start_operator SITE NAME. A test can add options in the file SITE/operator.options.
+start_operator() {
+    local site=$1 more=()
+    [[ ! -f $D/$site/operator.options ]] || mapfile -t more <"$D/$site/operator.options"
+    daemon "$site" "$2" env "KUBECONFIG=$D/$site/operator.kubeconfig" \
+        decent-operator run --site "$site" --store "$D/$site/store" --lease "$LEASE" --replica "$2" "${more[@]}"
+}
+
+start_agent() {
+    daemon "$1" agent decent-agent run --backend "$BACKEND" --poll 1s --spool-delay 2s --nodes "$NODES" --cpus 8
+}
+
+subsystems_are_ready() {
+    [[ $(kube "$1" get subsystems -o 'jsonpath={.items[?(@.status.nodes=='"$NODES"')].status.conditions[0].status}' | grep -o True | wc -l) == "${#SITES[@]}" ]]
+}
+
+await_site() {
+    [[ $BACKEND != slurm ]] || await "the nodes of $1" slurm_is_ready "$1"
+    await "the Subsystems of $1" subsystems_are_ready "$1"
+}
+
+kill_site() {
+    [[ -d $D/$1 ]] || return 0
+    stop "$(space "$1")"
+    mkdir -p "$D/.off"
+    mv "$D/$1" "$D/.off/$1"
+}
+
+is_serving() { inside "$1" bash -c ': </dev/tcp/127.0.0.1/7443'; }
+
+start_site() {
+    local site=$1
+    [[ -d $D/$site ]] || mv "$D/.off/$site" "$D/$site"
+    start_site_space "$site"
+    [[ $BACKEND != slurm ]] || start_slurm "$site"
+    start_kubernetes "$site"
+    start_operator "$site" operator
+    start_agent "$site"
+    await "the operator of $site" is_serving "$site"
+    [[ $BACKEND != slurm ]] || await "the nodes of $site" slurm_is_ready "$site"
+}

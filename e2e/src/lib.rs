@@ -1,0 +1,224 @@
+//! Driving `e2e/lab` from tests and benchmarks. Anything unexpected panics, with the evidence.
+
+use decent_crds::Job;
+use decent_model::{JobStatus, Phase};
+use kube::{
+    Api, Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde_json::{Value, json};
+use std::{
+    collections::HashMap,
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
+};
+
+/// How long anything may take. It bounds a failure, and measures nothing.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+
+pub fn repo() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// Where this program's own build put the product's binaries.
+pub fn binaries() -> PathBuf {
+    let me = std::env::current_exe().unwrap();
+    me.ancestors().skip(1).find(|dir| !dir.ends_with("deps")).unwrap().to_owned()
+}
+
+/// Waits until `look` finds something.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+/// A command's standard output if it succeeds, and its standard error if not.
+pub fn output(command: &mut Command, input: &str) -> Result<String, String> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
+    let done = child.wait_with_output().unwrap();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    if done.status.success() { Ok(text(&done.stdout)) } else { Err(text(&done.stderr)) }
+}
+
+/// A Job in the namespace `default`. It has one node for an hour, unless the spec says otherwise.
+pub fn job(name: &str, mut spec: Value) -> Value {
+    spec.as_object_mut().unwrap().entry("shapes").or_insert(json!([{"nodes": 1, "walltime": "1h"}]));
+    json!({"apiVersion": decent_crds::API_VERSION, "kind": "Job", "metadata": {"name": name}, "spec": spec})
+}
+
+pub struct Lab {
+    pub dir: PathBuf,
+    clients: HashMap<String, Client>,
+}
+
+impl Lab {
+    /// The lab goes down when this value is dropped or this process dies.
+    pub fn up(options: &str) -> Self {
+        let dir = tempfile::Builder::new().prefix("lab").tempdir().unwrap().keep();
+        let mut lab = Self { dir, clients: HashMap::new() };
+        lab.ctl(&format!("up --owner {} {options}", std::process::id()));
+        for site in ('a'..='z').map(String::from) {
+            let Ok(file) = Kubeconfig::read_from(lab.kubeconfig(&site)) else { break };
+            let connect = async {
+                let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+                Client::try_from(Config { default_retry: false, ..config }).unwrap()
+            };
+            lab.clients.insert(site, RUNTIME.block_on(connect));
+        }
+        lab
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(repo().join("e2e/lab"));
+        command.env("DECENT_BIN", binaries()).arg("--dir").arg(&self.dir);
+        command
+    }
+
+    /// One of the lab's own commands, such as `kill-site b`.
+    #[track_caller]
+    pub fn ctl(&self, words: &str) -> String {
+        output(self.command().args(words.split_whitespace()), "").unwrap_or_else(|error| panic!("lab {words}: {error}"))
+    }
+
+    /// A line of shell on a login node, or on a compute node.
+    pub fn try_shell(&self, place: &str, line: &str) -> Result<String, String> {
+        output(self.command().args(["run", place, "bash", "-ec", line]), "")
+    }
+
+    #[track_caller]
+    pub fn shell(&self, place: &str, line: &str) -> String {
+        self.try_shell(place, line).unwrap_or_else(|error| panic!("{line}: {error}"))
+    }
+
+    pub fn sites(&self) -> impl Iterator<Item = &str> {
+        self.clients.keys().map(String::as_str)
+    }
+
+    pub fn client(&self, site: &str) -> Client {
+        self.clients[site].clone()
+    }
+
+    pub fn kubeconfig(&self, site: &str) -> PathBuf {
+        self.dir.join(format!("{site}.kubeconfig"))
+    }
+
+    /// The host's pid for one of a site's daemons.
+    pub fn pid(&self, site: &str, daemon: &str) -> i32 {
+        fs::read_to_string(self.dir.join(format!("{site}/{daemon}.pid"))).unwrap().trim().parse().unwrap()
+    }
+
+    pub fn try_kubectl(&self, site: &str, words: &[&str], input: &str) -> Result<String, String> {
+        let mut kubectl = Command::new(repo().join(".tools/kubernetes/bin/kubectl"));
+        kubectl.env("KUBECONFIG", self.kubeconfig(site)).env("KUBECACHEDIR", self.dir.join(site).join("kube/cache"));
+        output(kubectl.args(words), input)
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, site: &str, words: &str) -> String {
+        let split: Vec<&str> = words.split_whitespace().collect();
+        self.try_kubectl(site, &split, "").unwrap_or_else(|error| panic!("kubectl {words}: {error}"))
+    }
+
+    pub fn try_apply(&self, site: &str, object: &Value) -> Result<String, String> {
+        self.try_kubectl(site, &["apply", "--server-side", "-f", "-"], &object.to_string())
+    }
+
+    #[track_caller]
+    pub fn apply(&self, site: &str, object: &Value) {
+        self.try_apply(site, object).unwrap();
+    }
+
+    /// Merges into the spec of an object such as `djob/water`.
+    pub fn patch(&self, site: &str, object: &str, spec: Value) -> Result<String, String> {
+        self.try_kubectl(site, &["patch", object, "--type=merge", "-p", &json!({"spec": spec}).to_string()], "")
+    }
+
+    pub fn decent(&self, site: &str, words: &str) -> Result<String, String> {
+        output(Command::new(binaries().join("decent")).env("KUBECONFIG", self.kubeconfig(site)).args(words.split_whitespace()), "")
+    }
+
+    /// Runs `decent get`, and returns the directory.
+    #[track_caller]
+    pub fn outputs(&self, site: &str, job: &str) -> tempfile::TempDir {
+        let dir = tempfile::tempdir().unwrap();
+        self.decent(site, &format!("get {job} {}", dir.path().display())).unwrap();
+        dir
+    }
+
+    pub fn jobs(&self, site: &str) -> Api<Job> {
+        Api::default_namespaced(self.client(site))
+    }
+
+    pub fn status(&self, site: &str, job: &str) -> Option<JobStatus> {
+        RUNTIME.block_on(self.jobs(site).get(job)).ok()?.status
+    }
+
+    /// Fails at once if the job ends without `holds` being true.
+    #[track_caller]
+    pub fn await_status(&self, site: &str, job: &str, holds: impl Fn(&JobStatus) -> bool) -> JobStatus {
+        let caller = std::panic::Location::caller();
+        eventually(&format!("{job} at {caller}"), || {
+            let Job { metadata, status, .. } = RUNTIME.block_on(self.jobs(site).get(job)).ok()?;
+            let status = status.filter(|status| Some(status.observed_generation) == metadata.generation)?;
+            assert!(holds(&status) || !status.phase.is_final(), "{job} has ended, at {caller}: {status:#?}");
+            holds(&status).then_some(status)
+        })
+    }
+
+    #[track_caller]
+    pub fn await_phase(&self, site: &str, job: &str, phase: Phase) -> JobStatus {
+        self.await_status(site, job, |status| status.phase == phase)
+    }
+
+    /// Waits until every site sees every Subsystem as ready.
+    pub fn await_ready(&self) {
+        for site in self.sites() {
+            self.kubectl(site, "wait --timeout=120s --for=condition=Ready subsystems --all");
+        }
+    }
+
+    fn show_evidence(&self) {
+        for site in self.sites() {
+            for daemon in ["operator", "agent"] {
+                let log = fs::read_to_string(self.dir.join(format!("{site}/{daemon}.log"))).unwrap_or_default();
+                let lines: Vec<&str> = log.lines().collect();
+                eprintln!("--- {daemon} of {site}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"));
+            }
+            let list = async { tokio::time::timeout(Duration::from_secs(3), self.jobs(site).list(&Default::default())).await };
+            let jobs = RUNTIME.block_on(list).into_iter().flatten().flatten();
+            for job in jobs.filter(|job| job.status.as_ref().is_none_or(|status| status.phase != Phase::Succeeded)).take(4) {
+                eprintln!("--- {:?} at {site}: {}", job.metadata.name, json!(job.status));
+            }
+        }
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            self.show_evidence();
+        }
+        let _ = self.command().arg("down").status();
+        let _ = fs::remove_dir_all(&self.dir);
+    }
+}

@@ -1,0 +1,159 @@
+//! Labs for tests to borrow, and the things that many tests do with one.
+
+pub use crate::ledger::Ledger;
+pub use decent_e2e::*;
+pub use decent_model::{ConditionKind::*, Ending, Failure, JobStatus, Phase};
+pub use serde_json::{Value, json};
+pub use std::{
+    fs,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use decent_model::ConditionKind;
+use std::{
+    ops::Deref,
+    os::unix::fs::PermissionsExt,
+    sync::{Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
+};
+
+/// The lab's default.
+pub const LEASE: Duration = Duration::from_secs(10);
+
+/// Labs of three Slurm sites that no test is using.
+static SPARE: Mutex<Vec<Lab>> = Mutex::new(Vec::new());
+static MACHINE: RwLock<()> = RwLock::new(());
+
+pub struct Borrowed {
+    lab: Option<Lab>,
+    reusable: bool,
+    _turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
+}
+
+fn borrow(options: Option<&str>, alone: bool) -> Borrowed {
+    let turn = (
+        (!alone).then(|| MACHINE.read().unwrap_or_else(PoisonError::into_inner)),
+        alone.then(|| MACHINE.write().unwrap_or_else(PoisonError::into_inner)),
+    );
+    let spare = options.is_none().then(|| SPARE.lock().unwrap().pop()).flatten();
+    Borrowed { lab: Some(spare.unwrap_or_else(|| Lab::up(options.unwrap_or("")))), reusable: options.is_none(), _turn: turn }
+}
+
+/// Three Slurm sites. Faults are undone afterwards, but changes of configuration are not.
+pub fn lab() -> Borrowed {
+    borrow(None, false)
+}
+
+/// The same, with no other test running, for one that loads the machine or bounds a time.
+pub fn lab_alone() -> Borrowed {
+    borrow(None, true)
+}
+
+/// A lab that no later test will use.
+pub fn own_lab(options: &str) -> Borrowed {
+    borrow(Some(options), false)
+}
+
+impl Deref for Borrowed {
+    type Target = Lab;
+
+    fn deref(&self) -> &Lab {
+        self.lab.as_ref().unwrap()
+    }
+}
+
+impl Drop for Borrowed {
+    fn drop(&mut self) {
+        let Some(lab) = self.lab.take().filter(|_| self.reusable && !std::thread::panicking()) else { return };
+        lab.ctl("heal");
+        for site in lab.sites() {
+            let _ = fs::remove_dir_all(lab.dir.join(site).join("bin"));
+            lab.ctl(&format!("start {site}"));
+            RUNTIME.block_on(lab.jobs(site).delete_collection(&Default::default(), &Default::default())).unwrap();
+        }
+        for site in lab.sites() {
+            lab.shell(site, "scancel --name=local-user");
+            // Every test thereby shows that deleting its jobs leaves nothing on any cluster.
+            until("the cluster to be clean", || held_placements(&lab, site) == 0 && lab.shell(site, "squeue -h").is_empty());
+        }
+        lab.await_ready();
+        SPARE.lock().unwrap().push(lab);
+    }
+}
+
+pub fn held_placements(lab: &Lab, site: &str) -> usize {
+    fs::read_dir(lab.dir.join(site).join("home/.decentsched/journal")).unwrap().count()
+}
+
+pub fn on(subsystems: &[&str]) -> Value {
+    json!({"subsystems": subsystems})
+}
+
+/// Applies a job at site a.
+pub fn submit(lab: &Lab, name: &str, spec: Value) {
+    lab.apply("a", &job(name, spec));
+}
+
+/// Starts a job from a on one cluster, and then lets it move to others.
+pub fn start_on(lab: &Lab, name: &str, mut spec: Value, first: &str, later: &[&str]) -> JobStatus {
+    spec["placement"] = on(&[first]);
+    submit(lab, name, spec);
+    let running = lab.await_phase("a", name, Phase::Running);
+    lab.patch("a", &format!("djob/{name}"), json!({"placement": on(&[&[first], later].concat())})).unwrap();
+    running
+}
+
+/// An ordinary Slurm user takes whole nodes. Returns once they have them.
+pub fn occupy(lab: &Lab, site: &str, nodes: u32) {
+    let id = lab.shell(site, &format!("sbatch --parsable -J local-user --exclusive -N {nodes} -t 1-0 -o /dev/null --wrap 'sleep 1d'"));
+    until("the local user's job to start", || lab.shell(site, &format!("squeue -h -o %T -j {id}")) == "RUNNING\n");
+}
+
+/// The nodes of a job's latest attempt, head first.
+pub fn nodes_of(lab: &Lab, status: &JobStatus) -> Vec<String> {
+    let attempt = status.attempts.last().unwrap();
+    let line = format!("scontrol show hostnames $(squeue -h -o %N -j {})", attempt.native_id.as_ref().unwrap());
+    lab.shell(&attempt.subsystem, &line).lines().map(String::from).collect()
+}
+
+/// Puts a script in front of one of a site's Slurm commands. `$REAL` is the command itself.
+pub fn wrap(lab: &Lab, site: &str, command: &str, script: &str) {
+    let bin = lab.dir.join(site).join("bin");
+    fs::create_dir_all(&bin).unwrap();
+    fs::write(bin.join("text"), format!("#!/bin/bash\nREAL=/usr/bin/{command}\nHERE={}\n{script}\n", bin.display())).unwrap();
+    // A copy by another process cannot be left open for writing by a fork of this one.
+    lab.shell(site, &format!("cd {}; install text {command}", bin.display()));
+    assert!(fs::metadata(bin.join(command)).unwrap().permissions().mode() & 0o100 != 0);
+}
+
+pub fn endings(status: &JobStatus) -> Vec<Ending> {
+    status.attempts.iter().filter_map(|attempt| attempt.reason).collect()
+}
+
+pub fn clusters(status: &JobStatus) -> Vec<&str> {
+    status.attempts.iter().map(|attempt| &*attempt.subsystem).collect()
+}
+
+pub fn reason(status: &JobStatus, kind: ConditionKind) -> Option<&str> {
+    status.holding(kind).map(|condition| condition.reason.as_str())
+}
+
+pub fn read(dir: impl AsRef<Path>, file: &str) -> String {
+    fs::read_to_string(dir.as_ref().join(file)).unwrap_or_else(|error| panic!("{file}: {error}"))
+}
+
+pub fn files(dir: impl AsRef<Path>) -> Vec<String> {
+    let mut names: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect();
+    names.sort();
+    names
+}
+
+#[track_caller]
+pub fn assert_says(text: &str, words: &str) {
+    let flat = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(flat.contains(words), "{words:?} is not in:\n{text}");
+}
+
+pub fn signal(pid: i32, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid).unwrap(), signal).unwrap();
+}
