@@ -127,8 +127,8 @@ impl Cluster for &Agent {
         planned
     }
 
-    fn is_stranded(&self, spec: &JobSpec, size: &Size) -> bool {
-        self.view.load.borrow().as_ref().is_ok_and(|load| plan::is_stranded(spec, load, size))
+    fn is_stranded(&self, spec: &JobSpec, size: &Size, since: Moment) -> bool {
+        *lock(&self.view.measured) > since && self.view.load.borrow().as_ref().is_ok_and(|load| plan::is_stranded(spec, load, size))
     }
 
     fn spool_delay(&self) -> Duration {

@@ -93,6 +93,7 @@ start_site() {
     start_site_space "$site"
     [[ $BACKEND != slurm ]] || start_slurm "$site"
     start_kubernetes "$site"
+    [[ ${2-} != --restored ]] || inside "$site" decent-operator restored
     start_operator "$site" operator
     start_agent "$site"
     await "the operator of $site" is_serving "$site"

@@ -19,9 +19,10 @@ use std::{
 };
 
 /// How long anything may take. It bounds a failure, and measures nothing.
-const PATIENCE: Duration = Duration::from_secs(150);
+const PATIENCE: Duration = Duration::from_secs(100);
 
-pub static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
+    LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 pub fn repo() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -53,7 +54,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// A command's standard output if it succeeds, and its standard error if not.
 pub fn output(command: &mut Command, input: &str) -> Result<String, String> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
     let done = child.wait_with_output().unwrap();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -62,7 +68,10 @@ pub fn output(command: &mut Command, input: &str) -> Result<String, String> {
 
 /// A Job in the namespace `default`. It has one node for an hour, unless the spec says otherwise.
 pub fn job(name: &str, mut spec: Value) -> Value {
-    spec.as_object_mut().unwrap().entry("shapes").or_insert(json!([{"nodes": 1, "walltime": "1h"}]));
+    spec.as_object_mut()
+        .unwrap()
+        .entry("shapes")
+        .or_insert(json!([{"nodes": 1, "walltime": "1h"}]));
     json!({"apiVersion": decent_crds::API_VERSION, "kind": "Job", "metadata": {"name": name}, "spec": spec})
 }
 
@@ -80,8 +89,12 @@ impl Lab {
         for site in ('a'..='z').map(String::from) {
             let Ok(file) = Kubeconfig::read_from(lab.kubeconfig(&site)) else { break };
             let connect = async {
-                let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
-                Client::try_from(Config { default_retry: false, ..config }).unwrap()
+                let mut config =
+                    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+                        .await
+                        .unwrap();
+                config.default_retry = false;
+                Client::try_from(config).unwrap()
             };
             lab.clients.insert(site, RUNTIME.block_on(connect));
         }
@@ -97,7 +110,8 @@ impl Lab {
     /// One of the lab's own commands, such as `kill-site b`.
     #[track_caller]
     pub fn ctl(&self, words: &str) -> String {
-        output(self.command().args(words.split_whitespace()), "").unwrap_or_else(|error| panic!("lab {words}: {error}"))
+        output(self.command().args(words.split_whitespace()), "")
+            .unwrap_or_else(|error| panic!("lab {words}: {error}"))
     }
 
     /// A line of shell on a login node, or on a compute node.
@@ -124,19 +138,26 @@ impl Lab {
 
     /// The host's pid for one of a site's daemons.
     pub fn pid(&self, site: &str, daemon: &str) -> i32 {
-        fs::read_to_string(self.dir.join(format!("{site}/{daemon}.pid"))).unwrap().trim().parse().unwrap()
+        fs::read_to_string(self.dir.join(format!("{site}/{daemon}.pid")))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     pub fn try_kubectl(&self, site: &str, words: &[&str], input: &str) -> Result<String, String> {
         let mut kubectl = Command::new(repo().join(".tools/kubernetes/bin/kubectl"));
-        kubectl.env("KUBECONFIG", self.kubeconfig(site)).env("KUBECACHEDIR", self.dir.join(site).join("kube/cache"));
+        kubectl
+            .env("KUBECONFIG", self.kubeconfig(site))
+            .env("KUBECACHEDIR", self.dir.join(site).join("kube/cache"));
         output(kubectl.args(words), input)
     }
 
     #[track_caller]
     pub fn kubectl(&self, site: &str, words: &str) -> String {
         let split: Vec<&str> = words.split_whitespace().collect();
-        self.try_kubectl(site, &split, "").unwrap_or_else(|error| panic!("kubectl {words}: {error}"))
+        self.try_kubectl(site, &split, "")
+            .unwrap_or_else(|error| panic!("kubectl {words}: {error}"))
     }
 
     pub fn try_apply(&self, site: &str, object: &Value) -> Result<String, String> {
@@ -150,11 +171,20 @@ impl Lab {
 
     /// Merges into the spec of an object such as `djob/water`.
     pub fn patch(&self, site: &str, object: &str, spec: Value) -> Result<String, String> {
-        self.try_kubectl(site, &["patch", object, "--type=merge", "-p", &json!({"spec": spec}).to_string()], "")
+        self.try_kubectl(
+            site,
+            &["patch", object, "--type=merge", "-p", &json!({"spec": spec}).to_string()],
+            "",
+        )
     }
 
     pub fn decent(&self, site: &str, words: &str) -> Result<String, String> {
-        output(Command::new(binaries().join("decent")).env("KUBECONFIG", self.kubeconfig(site)).args(words.split_whitespace()), "")
+        output(
+            Command::new(binaries().join("decent"))
+                .env("KUBECONFIG", self.kubeconfig(site))
+                .args(words.split_whitespace()),
+            "",
+        )
     }
 
     /// Runs `decent get`, and returns the directory.
@@ -175,12 +205,21 @@ impl Lab {
 
     /// Fails at once if the job ends without `holds` being true.
     #[track_caller]
-    pub fn await_status(&self, site: &str, job: &str, holds: impl Fn(&JobStatus) -> bool) -> JobStatus {
+    pub fn await_status(
+        &self,
+        site: &str,
+        job: &str,
+        holds: impl Fn(&JobStatus) -> bool,
+    ) -> JobStatus {
         let caller = std::panic::Location::caller();
         eventually(&format!("{job} at {caller}"), || {
             let Job { metadata, status, .. } = RUNTIME.block_on(self.jobs(site).get(job)).ok()?;
-            let status = status.filter(|status| Some(status.observed_generation) == metadata.generation)?;
-            assert!(holds(&status) || !status.phase.is_final(), "{job} has ended, at {caller}: {status:#?}");
+            let status =
+                status.filter(|status| Some(status.observed_generation) == metadata.generation)?;
+            assert!(
+                holds(&status) || !status.phase.is_final(),
+                "{job} has ended, at {caller}: {status:#?}"
+            );
             holds(&status).then_some(status)
         })
     }
@@ -190,23 +229,31 @@ impl Lab {
         self.await_status(site, job, |status| status.phase == phase)
     }
 
-    /// Waits until every site sees every Subsystem as ready.
-    pub fn await_ready(&self) {
-        for site in self.sites() {
-            self.kubectl(site, "wait --timeout=120s --for=condition=Ready subsystems --all");
-        }
-    }
-
     fn show_evidence(&self) {
         for site in self.sites() {
             for daemon in ["operator", "agent"] {
-                let log = fs::read_to_string(self.dir.join(format!("{site}/{daemon}.log"))).unwrap_or_default();
+                let log = fs::read_to_string(self.dir.join(format!("{site}/{daemon}.log")))
+                    .unwrap_or_default();
                 let lines: Vec<&str> = log.lines().collect();
-                eprintln!("--- {daemon} of {site}\n{}", lines[lines.len().saturating_sub(8)..].join("\n"));
+                eprintln!(
+                    "--- {daemon} of {site}\n{}",
+                    lines[lines.len().saturating_sub(5)..].join("\n")
+                );
             }
-            let list = async { tokio::time::timeout(Duration::from_secs(3), self.jobs(site).list(&Default::default())).await };
+            let list = async {
+                tokio::time::timeout(
+                    Duration::from_secs(3),
+                    self.jobs(site).list(&Default::default()),
+                )
+                .await
+            };
             let jobs = RUNTIME.block_on(list).into_iter().flatten().flatten();
-            for job in jobs.filter(|job| job.status.as_ref().is_none_or(|status| status.phase != Phase::Succeeded)).take(4) {
+            for job in jobs
+                .filter(|job| {
+                    job.status.as_ref().is_none_or(|status| status.phase != Phase::Succeeded)
+                })
+                .take(4)
+            {
                 eprintln!("--- {:?} at {site}: {}", job.metadata.name, json!(job.status));
             }
         }

@@ -60,10 +60,18 @@ pub fn size(sizes: &[Size], load: &Load, share_left: f64) -> Option<Size> {
     sizes.iter().copied().min_by(|a, b| cost(a).total_cmp(&cost(b)).then(a.nodes.cmp(&b.nodes)))
 }
 
-/// Whether a queued attempt waits for nodes that are down, while another size could run.
+/// Whether a queued attempt should be given up for one of another size: it waits for nodes that are
+/// down, or it alone waits, while a better size could start now. `load` counts it as queued.
 pub fn is_stranded(spec: &JobSpec, load: &Load, queued: &Size) -> bool {
-    let can_run = |size: &Size| load.working(size) >= size.nodes;
-    !can_run(queued) && fit::sizes(spec, load).is_ok_and(|sizes| sizes.iter().any(can_run))
+    if spec.shapes.len() == 1 || load.free(queued) >= queued.nodes {
+        return false;
+    }
+    let sizes = fit::sizes(spec, load).unwrap_or_default();
+    if load.working(queued) < queued.nodes {
+        return sizes.iter().any(|size| load.working(size) >= size.nodes);
+    }
+    let without_it = || Load { queued_jobs: 0, queued_work: 0, ..load.clone() };
+    load.queued_jobs == 1 && size(&sizes, &without_it(), 1.0).is_some_and(|best| load.free(&best) >= best.nodes)
 }
 
 #[cfg(test)]
@@ -102,6 +110,15 @@ mod tests {
     #[test]
     fn a_weight_can_outweigh_speed() {
         assert_eq!(nodes(&moldable(2), &cluster(4, 0)), 2);
+    }
+
+    #[test]
+    fn a_size_chosen_on_stale_figures_is_given_up_only_for_one_that_starts_now() {
+        let wide = fit::sizes(&moldable(1), &cluster(4, 0)).unwrap()[1];
+        let stranded = |queued_jobs, freed_in| {
+            is_stranded(&moldable(1), &Load { queued_jobs, releases: vec![(freed_in, 2)], ..cluster(2, 2) }, &wide)
+        };
+        assert_eq!([stranded(1, 36_000), stranded(1, 600), stranded(2, 36_000)], [true, false, false]);
     }
 
     #[test]

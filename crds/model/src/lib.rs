@@ -24,6 +24,9 @@ pub use status::*;
 pub use subsystem::*;
 pub use units::*;
 
+/// The apiserver refuses a whole status for one larger number, so those from peers are capped.
+pub const MAX_INTEGER: u64 = (1 << 53) - 1;
+
 /// Text from outside that is not a valid value.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]

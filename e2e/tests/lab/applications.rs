@@ -8,18 +8,32 @@ use crate::harness::*;
 
 /// Runs a job from a on 2 nodes of b, cuts b's power once `enough` is saved, and lets it finish on
 /// 4 nodes of c. Returns its outputs.
-fn survive(lab: &Lab, name: &str, mut spec: Value, enough: impl Fn(&Path) -> bool) -> tempfile::TempDir {
+fn survive(
+    lab: &Lab,
+    name: &str,
+    mut spec: Value,
+    enough: impl Fn(&Path) -> bool,
+) -> tempfile::TempDir {
     occupy(lab, "b", 2);
-    until("b's agent to notice", || lab.kubectl("a", "get subsystem b -o jsonpath={.status.idleNodes}") == "2");
     spec["shapes"] = json!([{"nodes": 2, "walltime": "20m"}, {"nodes": 4, "walltime": "12m"}]);
     start_on(lab, name, spec, "b", &["c"]);
     let saved = tempfile::tempdir().unwrap();
-    until("a checkpoint", || lab.decent("a", &format!("get --checkpoint {name} {}", saved.path().display())).is_ok() && enough(saved.path()));
+    until("a checkpoint", || {
+        lab.decent("a", &format!("get --checkpoint {name} {}", saved.path().display())).is_ok()
+            && enough(saved.path())
+    });
     lab.ctl("kill-site b");
 
     let status = lab.await_phase("a", name, Phase::Succeeded);
-    let attempts: Vec<_> = status.attempts.iter().map(|attempt| (&*attempt.subsystem, attempt.nodes, attempt.restored_from.is_some())).collect();
-    assert_eq!((attempts, endings(&status)), (vec![("b", 2, false), ("c", 4, true)], vec![Ending::ClusterLost, Ending::Succeeded]));
+    let attempts: Vec<_> = status
+        .attempts
+        .iter()
+        .map(|attempt| (&*attempt.subsystem, attempt.nodes, attempt.restored_from.is_some()))
+        .collect();
+    assert_eq!(
+        (attempts, endings(&status)),
+        (vec![("b", 2, false), ("c", 4, true)], vec![Ending::ClusterLost, Ending::Succeeded])
+    );
     lab.outputs("a", name)
 }
 
@@ -30,17 +44,28 @@ fn input(map: &str, file: &str) -> Value {
 /// Each line that begins with a whole number of steps, as that step and the numbers after it.
 fn series(text: &str, columns: usize) -> Vec<(u32, Vec<f64>)> {
     let row = |line: &str| {
-        let numbers: Vec<f64> = line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?;
+        let numbers: Vec<f64> =
+            line.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?;
         (numbers.len() == columns).then(|| (numbers[0].round() as u32, numbers[1..].to_vec()))
     };
     text.lines().filter_map(row).collect()
 }
 
 #[track_caller]
-fn assert_close(found: &[(u32, Vec<f64>)], expected: &[(u32, Vec<f64>)], step: u32, tolerance: f64) {
-    let [found, expected] = [found, expected].map(|rows| &rows.iter().rfind(|row| row.0 == step).unwrap_or_else(|| panic!("no step {step}")).1);
+fn assert_close(
+    found: &[(u32, Vec<f64>)],
+    expected: &[(u32, Vec<f64>)],
+    step: u32,
+    tolerance: f64,
+) {
+    let [found, expected] = [found, expected].map(|rows| {
+        &rows.iter().rfind(|row| row.0 == step).unwrap_or_else(|| panic!("no step {step}")).1
+    });
     for (found, expected) in found.iter().zip(expected) {
-        assert!(((found - expected) / expected).abs() <= tolerance, "at step {step}: {found}, not {expected}");
+        assert!(
+            ((found - expected) / expected).abs() <= tolerance,
+            "at step {step}: {found}, not {expected}"
+        );
     }
 }
 
@@ -60,17 +85,27 @@ fn lammps_resumes_on_another_cluster_at_another_size() {
     assert_eq!(read(&outputs, "DONE"), "DONE\n");
 
     let logs = |cluster: &str| {
-        let names = files(&outputs).into_iter().filter(|name| name.starts_with(&format!("log.{cluster}.")));
+        let names =
+            files(&outputs).into_iter().filter(|name| name.starts_with(&format!("log.{cluster}.")));
         let mut rows: Vec<_> = names.flat_map(|name| series(&read(&outputs, &name), 5)).collect();
         rows.sort_by_key(|row| row.0);
         rows
     };
     let (before, after) = (logs("b"), logs("c"));
     let resumed_at = before.last().unwrap().0;
-    assert!(resumed_at > 0 && after[0].0 == resumed_at, "b reached {resumed_at}, and c began at {}", after[0].0);
+    assert!(
+        resumed_at > 0 && after[0].0 == resumed_at,
+        "b reached {resumed_at}, and c began at {}",
+        after[0].0
+    );
 
-    let (reference, compared) = (tempfile::tempdir().unwrap(), (resumed_at + 100).next_multiple_of(100));
-    let run = format!("srun -N2 --chdir={} lmp -in {} -var steps {compared} -var every 1000000", reference.path().display(), deck.display());
+    let (reference, compared) =
+        (tempfile::tempdir().unwrap(), (resumed_at + 100).next_multiple_of(100));
+    let run = format!(
+        "srun -N2 --chdir={} lmp -in {} -var steps {compared} -var every 1000000",
+        reference.path().display(),
+        deck.display()
+    );
     let expected = series(&lab.shell("a", &run), 5);
     assert_close(&before, &expected, resumed_at / 100 * 100 - 100, 0.0);
     assert_close(&after, &expected, compared, 1e-10);
@@ -89,7 +124,11 @@ fn gromacs_resumes_on_another_cluster_at_another_size() {
     assert!(outputs.path().join("md.gro").exists());
 
     let log = lab.decent("a", "logs gromacs").unwrap();
-    let resumed_at: u32 = log.split("continuing from step ").nth(1).and_then(|rest| rest.split(',').next()?.parse().ok()).expect(&log);
+    let resumed_at: u32 = log
+        .split("continuing from step ")
+        .nth(1)
+        .and_then(|rest| rest.split(',').next()?.parse().ok())
+        .expect(&log);
     assert!(resumed_at > 0 && resumed_at < 7_800, "it resumed at step {resumed_at}");
 
     let compared = (resumed_at + 100).next_multiple_of(100);
@@ -99,7 +138,10 @@ fn gromacs_resumes_on_another_cluster_at_another_size() {
         series(&lab.shell("a", &format!("cd {}; {extract}", dir.display())), 2)
     };
     let (found, expected) = (energies(outputs.path()), energies(scratch.path()));
-    assert_eq!(found.iter().map(|row| row.0).collect::<Vec<_>>(), (0..=8_000).step_by(100).collect::<Vec<_>>());
+    assert_eq!(
+        found.iter().map(|row| row.0).collect::<Vec<_>>(),
+        (0..=8_000).step_by(100).collect::<Vec<_>>()
+    );
     assert_close(&found, &expected, (resumed_at - 1) / 100 * 100, 0.0);
     assert_close(&found, &expected, compared, 1e-4);
 }

@@ -36,7 +36,11 @@ fn borrow(options: Option<&str>, alone: bool) -> Borrowed {
         alone.then(|| MACHINE.write().unwrap_or_else(PoisonError::into_inner)),
     );
     let spare = options.is_none().then(|| SPARE.lock().unwrap().pop()).flatten();
-    Borrowed { lab: Some(spare.unwrap_or_else(|| Lab::up(options.unwrap_or("")))), reusable: options.is_none(), _turn: turn }
+    Borrowed {
+        lab: Some(spare.unwrap_or_else(|| Lab::up(options.unwrap_or("")))),
+        reusable: options.is_none(),
+        _turn: turn,
+    }
 }
 
 /// Three Slurm sites. Faults are undone afterwards, but changes of configuration are not.
@@ -64,19 +68,35 @@ impl Deref for Borrowed {
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        let Some(lab) = self.lab.take().filter(|_| self.reusable && !std::thread::panicking()) else { return };
+        let Some(lab) = self.lab.take().filter(|_| self.reusable && !std::thread::panicking())
+        else {
+            return;
+        };
         lab.ctl("heal");
         for site in lab.sites() {
             let _ = fs::remove_dir_all(lab.dir.join(site).join("bin"));
             lab.ctl(&format!("start {site}"));
-            RUNTIME.block_on(lab.jobs(site).delete_collection(&Default::default(), &Default::default())).unwrap();
+            RUNTIME
+                .block_on(
+                    lab.jobs(site).delete_collection(&Default::default(), &Default::default()),
+                )
+                .unwrap();
         }
         for site in lab.sites() {
             lab.shell(site, "scancel --name=local-user");
             // Every test thereby shows that deleting its jobs leaves nothing on any cluster.
-            until("the cluster to be clean", || held_placements(&lab, site) == 0 && lab.shell(site, "squeue -h").is_empty());
+            until("the cluster to be clean", || {
+                held_placements(&lab, site) == 0 && lab.shell(site, "squeue -h").is_empty()
+            });
         }
-        lab.await_ready();
+        for site in lab.sites() {
+            submit(&lab, site, json!({"script": "true", "placement": on(&[site])}));
+        }
+        for site in lab.sites() {
+            lab.await_phase("a", site, Phase::Succeeded);
+            RUNTIME.block_on(lab.jobs("a").delete(site, &Default::default())).unwrap();
+        }
+        until("the probes to be cleared away", || lab.sites().all(|site| held_placements(&lab, site) == 0));
         SPARE.lock().unwrap().push(lab);
     }
 }
@@ -99,20 +119,30 @@ pub fn start_on(lab: &Lab, name: &str, mut spec: Value, first: &str, later: &[&s
     spec["placement"] = on(&[first]);
     submit(lab, name, spec);
     let running = lab.await_phase("a", name, Phase::Running);
-    lab.patch("a", &format!("djob/{name}"), json!({"placement": on(&[&[first], later].concat())})).unwrap();
+    lab.patch("a", &format!("djob/{name}"), json!({"placement": on(&[&[first], later].concat())}))
+        .unwrap();
     running
 }
 
-/// An ordinary Slurm user takes whole nodes. Returns once they have them.
+/// An ordinary Slurm user takes whole nodes. Returns once the site's agent has seen that.
 pub fn occupy(lab: &Lab, site: &str, nodes: u32) {
     let id = lab.shell(site, &format!("sbatch --parsable -J local-user --exclusive -N {nodes} -t 1-0 -o /dev/null --wrap 'sleep 1d'"));
-    until("the local user's job to start", || lab.shell(site, &format!("squeue -h -o %T -j {id}")) == "RUNNING\n");
+    until("the local user's job to start", || {
+        lab.shell(site, &format!("squeue -h -o %T -j {id}")) == "RUNNING\n"
+    });
+    let surveys = || fs::read(lab.dir.join(site).join("bin/surveys")).map_or(0, |calls| calls.len());
+    let before = surveys();
+    wrap(lab, site, "sinfo", "echo >>$HERE/surveys; exec $REAL \"$@\"");
+    until("a whole survey", || surveys() >= before + 2);
 }
 
 /// The nodes of a job's latest attempt, head first.
 pub fn nodes_of(lab: &Lab, status: &JobStatus) -> Vec<String> {
     let attempt = status.attempts.last().unwrap();
-    let line = format!("scontrol show hostnames $(squeue -h -o %N -j {})", attempt.native_id.as_ref().unwrap());
+    let line = format!(
+        "scontrol show hostnames $(squeue -h -o %N -j {})",
+        attempt.native_id.as_ref().unwrap()
+    );
     lab.shell(&attempt.subsystem, &line).lines().map(String::from).collect()
 }
 
@@ -120,7 +150,11 @@ pub fn nodes_of(lab: &Lab, status: &JobStatus) -> Vec<String> {
 pub fn wrap(lab: &Lab, site: &str, command: &str, script: &str) {
     let bin = lab.dir.join(site).join("bin");
     fs::create_dir_all(&bin).unwrap();
-    fs::write(bin.join("text"), format!("#!/bin/bash\nREAL=/usr/bin/{command}\nHERE={}\n{script}\n", bin.display())).unwrap();
+    fs::write(
+        bin.join("text"),
+        format!("#!/bin/bash\nREAL=/usr/bin/{command}\nHERE={}\n{script}\n", bin.display()),
+    )
+    .unwrap();
     // A copy by another process cannot be left open for writing by a fork of this one.
     lab.shell(site, &format!("cd {}; install text {command}", bin.display()));
     assert!(fs::metadata(bin.join(command)).unwrap().permissions().mode() & 0o100 != 0);
@@ -143,7 +177,10 @@ pub fn read(dir: impl AsRef<Path>, file: &str) -> String {
 }
 
 pub fn files(dir: impl AsRef<Path>) -> Vec<String> {
-    let mut names: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned()).collect();
+    let mut names: Vec<_> = fs::read_dir(&dir)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().to_string_lossy().into_owned())
+        .collect();
     names.sort();
     names
 }

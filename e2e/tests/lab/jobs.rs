@@ -13,11 +13,18 @@ fn a_job_runs_on_a_peer_and_its_logs_and_outputs_come_back() {
         $DECENT_MPIRUN hostname | sort -u | wc -l\r\nod -An -tx1 d/blob >&2\r\necho new >edited; mkdir out; cp kept out/copy\r\n";
     let inputs = [input("kept", "kept"), input("edited", "edited"), input("d/blob", "blob")];
     let shapes = json!([{"nodes": 2, "walltime": "5m"}]);
-    submit(&lab, "plain", json!({"script": script, "inputs": inputs, "shapes": shapes, "resources": {"tasksPerNode": 2}, "placement": on(&["b"])}));
+    submit(
+        &lab,
+        "plain",
+        json!({"script": script, "inputs": inputs, "shapes": shapes, "resources": {"tasksPerNode": 2}, "placement": on(&["b"])}),
+    );
 
     lab.kubectl("a", "wait --for=condition=Complete --timeout=120s djob/plain");
     let status = lab.status("a", "plain").unwrap();
-    assert_eq!((status.phase, status.exit_code, clusters(&status)), (Phase::Succeeded, Some(0), vec!["b"]));
+    assert_eq!(
+        (status.phase, status.exit_code, clusters(&status)),
+        (Phase::Succeeded, Some(0), vec!["b"])
+    );
     assert_eq!(lab.decent("a", "logs plain").unwrap(), "b 2 4 1.1 fresh\n2\n 00 ff 0a\n");
     assert_says(&lab.kubectl("a", "get djobs"), "plain Succeeded b 2 0");
 
@@ -38,7 +45,10 @@ fn a_job_that_fails_keeps_its_exit_code_and_outputs_and_is_retried_only_if_it_as
     lab.kubectl("a", "wait --for=condition=Failed --timeout=120s djobs --all");
     for (name, attempts, code) in [("once", 1, 3), ("thrice", 3, 3), ("absent", 1, 127)] {
         let status = lab.status("a", name).unwrap();
-        assert_eq!((status.phase, status.exit_code, endings(&status)), (Phase::Failed, Some(code), vec![Ending::Failed; attempts]));
+        assert_eq!(
+            (status.phase, status.exit_code, endings(&status)),
+            (Phase::Failed, Some(code), vec![Ending::Failed; attempts])
+        );
     }
     assert_eq!(read(lab.outputs("a", "once"), "out"), "partial\n");
     assert_says(&lab.decent("a", "logs absent").unwrap(), "no-such-program: not found");
@@ -53,7 +63,11 @@ fn whatever_holds_a_job_back_shows_in_kubectl_describe_and_the_job_runs_once_it_
     };
     submit(&lab, "wide", json!({"script": "true", "shapes": [{"nodes": 9, "walltime": "1h"}]}));
     submit(&lab, "exotic", json!({"script": "true", "software": ["vasp"]}));
-    submit(&lab, "hungry", json!({"script": "cat x", "inputs": [{"path": "x", "configMap": {"name": "later", "key": "x"}}]}));
+    submit(
+        &lab,
+        "hungry",
+        json!({"script": "cat x", "inputs": [{"path": "x", "configMap": {"name": "later", "key": "x"}}]}),
+    );
     stalls("wide", "NoClusterFits", "b: the job needs 9 nodes with 1 CPUs each, and there are 4");
     stalls("exotic", "NoClusterFits", "it does not offer the software \"vasp\"");
     stalls("hungry", "InputMissing", "the namespace default has no ConfigMap later");
@@ -61,8 +75,14 @@ fn whatever_holds_a_job_back_shows_in_kubectl_describe_and_the_job_runs_once_it_
     // The real sbatch refuses a partition that has been closed.
     lab.shell("b", "scontrol update partition=main state=inactive");
     submit(&lab, "refused", json!({"script": "true", "placement": on(&["b"])}));
-    stalls("refused", "Refused", "b: sbatch: error: Batch job submission failed: Required partition not available (inactive or drain)");
-    until("an Event", || lab.kubectl("a", "events --for djob/refused").contains("Required partition not available"));
+    stalls(
+        "refused",
+        "Refused",
+        "b: sbatch: error: Batch job submission failed: Required partition not available (inactive or drain)",
+    );
+    until("an Event", || {
+        lab.kubectl("a", "events --for djob/refused").contains("Required partition not available")
+    });
 
     lab.shell("b", "scontrol update partition=main state=up");
     lab.kubectl("a", "create configmap later --from-literal=x=fed");
@@ -99,7 +119,10 @@ fn a_malformed_job_is_refused_at_apply_by_the_name_of_its_field() {
     for (spec, field) in cases {
         assert_says(&lab.try_apply("a", &job("bad", spec)).unwrap_err(), field);
     }
-    assert_says(&lab.kubectl("a", "explain djob.spec.shapes.walltime"), "The estimated total run time");
+    assert_says(
+        &lab.kubectl("a", "explain djob.spec.shapes.walltime"),
+        "The estimated total run time",
+    );
 }
 
 #[test]
@@ -110,7 +133,12 @@ fn a_guest_is_shown_where_it_runs_and_deleting_the_job_cancels_it_there() {
     object["metadata"]["labels"] = json!({"team": "private-label"});
     object["metadata"]["annotations"] = json!({"note": "private-note"});
     lab.apply("a", &object);
-    let guests = || lab.kubectl("b", "get djobs -A -l decentsched.io/origin=a --field-selector status.phase=Running -o yaml");
+    let guests = || {
+        lab.kubectl(
+            "b",
+            "get djobs -A -l decentsched.io/origin=a --field-selector status.phase=Running -o yaml",
+        )
+    };
     until("the guest to be shown", || guests().contains("default/visitor"));
     assert!(!guests().contains("private-"), "{}", guests());
 
@@ -126,7 +154,12 @@ fn deleting_a_guest_evicts_the_job_to_another_cluster() {
     let (lab, ledger) = (lab(), Ledger::new());
     start_on(&lab, "evicted", ledger.counter("evicted", 1, 0), "b", &["c"]);
     lab.await_status("a", "evicted", |status| status.checkpoint.is_some());
-    let guest = eventually("the guest", || lab.kubectl("b", "get djobs -A -o name").lines().find(|name| name.contains("evicted")).map(String::from));
+    let guest = eventually("the guest", || {
+        lab.kubectl("b", "get djobs -A -o name")
+            .lines()
+            .find(|name| name.contains("evicted"))
+            .map(String::from)
+    });
     lab.kubectl("b", &format!("delete -n decentsched-guests {guest}"));
     lab.await_status("a", "evicted", |status| clusters(status) == ["b", "c"]);
     ledger.finish("evicted");
@@ -142,7 +175,10 @@ fn a_started_job_can_be_cancelled_and_run_again_but_not_edited() {
     until("its first line", || lab.decent("a", "logs again").is_ok_and(|log| log == "first\n"));
     let edit = |spec| lab.patch("a", "djob/again", spec);
     assert_says(&edit(json!({"script": "echo second"})).unwrap_err(), "spec.script: Invalid value");
-    assert_says(&edit(json!({"software": ["lammps"]})).unwrap_err(), "cannot change once the job has started");
+    assert_says(
+        &edit(json!({"software": ["lammps"]})).unwrap_err(),
+        "cannot change once the job has started",
+    );
 
     edit(json!({"cancel": true})).unwrap();
     assert_eq!(lab.await_phase("a", "again", Phase::Failed).reason, Some(Failure::Cancelled));
@@ -165,12 +201,14 @@ fn a_job_goes_to_a_free_cluster_at_the_size_that_is_free() {
     for (site, nodes) in [("a", 4), ("b", 4), ("c", 2)] {
         occupy(&lab, site, nodes);
     }
-    until("a to hear", || lab.kubectl("a", "get subsystems -o jsonpath={..status.idleNodes}") == "0 0 2");
     let shapes = json!([{"nodes": 1, "walltime": "4h"}, {"nodes": 2, "walltime": "2h"}, {"nodes": 4, "walltime": "1h"}]);
     submit(&lab, "moldable", json!({"script": "true", "shapes": shapes}));
     let status = lab.await_phase("a", "moldable", Phase::Succeeded);
     assert_eq!((clusters(&status), status.nodes), (vec!["c"], Some(2)));
-    assert_says(status.why.as_ref().unwrap(), "of 3 clusters that could take the job: 2 of 4 nodes free");
+    assert_says(
+        status.why.as_ref().unwrap(),
+        "of 3 clusters that could take the job: 2 of 4 nodes free",
+    );
     assert_says(&status.attempts[0].why, "the best of 3 shapes");
 }
 
@@ -179,10 +217,15 @@ fn a_users_own_directory_is_used_and_never_cleaned() {
     let (lab, dir) = (lab(), tempfile::tempdir().unwrap());
     fs::write(dir.path().join("before"), "mine").unwrap();
     submit(&lab, "there", json!({"script": "cat before >after", "workDir": dir.path()}));
-    submit(&lab, "nowhere", json!({"script": "true", "workDir": dir.path().join("missing"), "placement": on(&["a"])}));
+    submit(
+        &lab,
+        "nowhere",
+        json!({"script": "true", "workDir": dir.path().join("missing"), "placement": on(&["a"])}),
+    );
     lab.await_phase("a", "there", Phase::Succeeded);
     assert_eq!(files(lab.outputs("a", "there")), ["after"]);
-    let stalled = lab.await_status("a", "nowhere", |status| reason(status, Stalled) == Some("Refused"));
+    let stalled =
+        lab.await_status("a", "nowhere", |status| reason(status, Stalled) == Some("Refused"));
     assert_says(&stalled.holding(Stalled).unwrap().message, "the workDir cannot be used");
     lab.kubectl("a", "delete djobs --all");
     until("the agents to be done", || lab.sites().all(|site| held_placements(&lab, site) == 0));
@@ -195,7 +238,8 @@ fn the_local_back_end_queues_jobs_and_loads_their_software_and_their_files_expir
     fs::write(lab.dir.join("a/operator.options"), "--retention=4s").unwrap();
     lab.ctl("kill-operator a");
     lab.ctl("start a");
-    let software = json!([{"name": "Tool", "setup": "export TOOL=loaded", "launcher": "run -n {tasks}"}]);
+    let software =
+        json!([{"name": "Tool", "setup": "export TOOL=loaded", "launcher": "run -n {tasks}"}]);
     lab.patch("a", "subsystem/a", json!({"profile": {"software": software}})).unwrap();
 
     let ledger = Ledger::new();

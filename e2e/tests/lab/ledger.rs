@@ -44,7 +44,11 @@ impl Ledger {
 
     /// A job that runs on each of its nodes, for so many steps or, with 0, until told to finish.
     pub fn counter(&self, job: &str, nodes: u32, steps: u32) -> Value {
-        let env = [("LEDGER", self.path(job).display().to_string()), ("STEPS", steps.to_string()), ("COUNTER", COUNTER.into())];
+        let env = [
+            ("LEDGER", self.path(job).display().to_string()),
+            ("STEPS", steps.to_string()),
+            ("COUNTER", COUNTER.into()),
+        ];
         json!({
             "script": if nodes == 1 { COUNTER } else { "srun --mpi=none bash -c \"$COUNTER\"" },
             "env": env.map(|(name, value)| json!({"name": name, "value": value})),
@@ -59,10 +63,21 @@ impl Ledger {
 
     pub fn lines(&self, job: &str) -> Vec<Line> {
         let parse = |line: &str| {
-            let [time, cluster, attempt, node, step] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+            let [time, cluster, attempt, node, step] = line.split(' ').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
             let (placement, run) = attempt.split_once('.')?;
-            let (placement, run, step) = (placement.parse().ok()?, run.parse().ok()?, step.parse().ok()?);
-            Some(Line { time: time.parse().ok()?, cluster: cluster.into(), placement, run, node: node.into(), step })
+            let (placement, run, step) =
+                (placement.parse().ok()?, run.parse().ok()?, step.parse().ok()?);
+            Some(Line {
+                time: time.parse().ok()?,
+                cluster: cluster.into(),
+                placement,
+                run,
+                node: node.into(),
+                step,
+            })
         };
         fs::read_to_string(self.path(job)).unwrap_or_default().lines().filter_map(parse).collect()
     }
@@ -74,7 +89,9 @@ impl Ledger {
 
     pub fn await_step(&self, job: &str) {
         let since = clock();
-        decent_e2e::until("the job to take a step", || self.lines(job).last().is_some_and(|line| line.time > since));
+        decent_e2e::until("the job to take a step", || {
+            self.lines(job).last().is_some_and(|line| line.time > since)
+        });
     }
 
     /// The longest that the job went without a step.
@@ -88,7 +105,10 @@ impl Ledger {
         let mut lines = self.lines(job);
         lines.sort_by(|a, b| a.time.total_cmp(&b.time));
         for pair in lines.windows(2) {
-            assert!(pair[0].placement <= pair[1].placement, "{job} ran on two clusters at once: {pair:?}");
+            assert!(
+                pair[0].placement <= pair[1].placement,
+                "{job} ran on two clusters at once: {pair:?}"
+            );
         }
     }
 }

@@ -109,6 +109,7 @@ impl Federation {
     }
 
     pub fn advertised(&self, site: &Name, mut advert: Advert) {
+        advert.era = advert.era.min(decent_model::MAX_INTEGER);
         // A peer speaks only for agents of its own.
         for cluster in &mut advert.clusters {
             let name = &cluster.name;

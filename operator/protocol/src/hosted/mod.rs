@@ -31,7 +31,8 @@ pub trait Cluster {
         fruitless: bool,
         since: Moment,
     ) -> Option<Result<Plan, String>>;
-    fn is_stranded(&self, spec: &JobSpec, size: &Size) -> bool;
+    /// Whether a load measured after `since` shows that a queued run should take another size.
+    fn is_stranded(&self, spec: &JobSpec, size: &Size, since: Moment) -> bool;
     /// The longest that a file written on one node may take to be seen on another.
     fn spool_delay(&self) -> Duration;
 }

@@ -59,8 +59,12 @@ pub fn merge(status: &mut JobStatus, report: &Report) {
         report.checkpoint.as_ref().filter(|generation| generation.number > status.generations)
     {
         status.generations = generation.number;
-        status.checkpoint = Some(Generation { placement: placement.number, ..generation.clone() });
+        status.checkpoint = Some(Generation { placement: placement.number, snapshot: capped(generation.snapshot), ..generation.clone() });
     }
+}
+
+fn capped(snapshot: Snapshot) -> Snapshot {
+    Snapshot { bytes: snapshot.bytes.min(MAX_INTEGER), ..snapshot }
 }
 
 fn progress(attempt: &Attempt) -> (bool, bool) {
@@ -96,7 +100,7 @@ pub fn finish(status: &mut JobStatus, finish: Finish, now: Time) {
         .checkpoint
         .as_ref()
         .filter(|generation| generation.number > 0 && finish.failure.is_some());
-    status.outputs = finish.outputs.or(saved.map(|generation| generation.snapshot));
+    status.outputs = finish.outputs.map(capped).or(saved.map(|generation| generation.snapshot));
 }
 
 /// Keeps only the history, and the numbers that may never go back.
