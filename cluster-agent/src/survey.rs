@@ -128,7 +128,13 @@ impl Cluster for &Agent {
     }
 
     fn is_stranded(&self, spec: &JobSpec, size: &Size, since: Moment) -> bool {
-        *lock(&self.view.measured) > since && self.view.load.borrow().as_ref().is_ok_and(|load| plan::is_stranded(spec, load, size))
+        *lock(&self.view.measured) > since
+            && self
+                .view
+                .load
+                .borrow()
+                .as_ref()
+                .is_ok_and(|load| plan::is_stranded(spec, load, size))
     }
 
     fn spool_delay(&self) -> Duration {

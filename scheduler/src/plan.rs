@@ -71,7 +71,8 @@ pub fn is_stranded(spec: &JobSpec, load: &Load, queued: &Size) -> bool {
         return sizes.iter().any(|size| load.working(size) >= size.nodes);
     }
     let without_it = || Load { queued_jobs: 0, queued_work: 0, ..load.clone() };
-    load.queued_jobs == 1 && size(&sizes, &without_it(), 1.0).is_some_and(|best| load.free(&best) >= best.nodes)
+    load.queued_jobs == 1
+        && size(&sizes, &without_it(), 1.0).is_some_and(|best| load.free(&best) >= best.nodes)
 }
 
 #[cfg(test)]
@@ -116,9 +117,16 @@ mod tests {
     fn a_size_chosen_on_stale_figures_is_given_up_only_for_one_that_starts_now() {
         let wide = fit::sizes(&moldable(1), &cluster(4, 0)).unwrap()[1];
         let stranded = |queued_jobs, freed_in| {
-            is_stranded(&moldable(1), &Load { queued_jobs, releases: vec![(freed_in, 2)], ..cluster(2, 2) }, &wide)
+            is_stranded(
+                &moldable(1),
+                &Load { queued_jobs, releases: vec![(freed_in, 2)], ..cluster(2, 2) },
+                &wide,
+            )
         };
-        assert_eq!([stranded(1, 36_000), stranded(1, 600), stranded(2, 36_000)], [true, false, false]);
+        assert_eq!(
+            [stranded(1, 36_000), stranded(1, 600), stranded(2, 36_000)],
+            [true, false, false]
+        );
     }
 
     #[test]

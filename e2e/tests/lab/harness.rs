@@ -96,7 +96,9 @@ impl Drop for Borrowed {
             lab.await_phase("a", site, Phase::Succeeded);
             RUNTIME.block_on(lab.jobs("a").delete(site, &Default::default())).unwrap();
         }
-        until("the probes to be cleared away", || lab.sites().all(|site| held_placements(&lab, site) == 0));
+        until("the probes to be cleared away", || {
+            lab.sites().all(|site| held_placements(&lab, site) == 0)
+        });
         SPARE.lock().unwrap().push(lab);
     }
 }
@@ -130,7 +132,8 @@ pub fn occupy(lab: &Lab, site: &str, nodes: u32) {
     until("the local user's job to start", || {
         lab.shell(site, &format!("squeue -h -o %T -j {id}")) == "RUNNING\n"
     });
-    let surveys = || fs::read(lab.dir.join(site).join("bin/surveys")).map_or(0, |calls| calls.len());
+    let surveys =
+        || fs::read(lab.dir.join(site).join("bin/surveys")).map_or(0, |calls| calls.len());
     let before = surveys();
     wrap(lab, site, "sinfo", "echo >>$HERE/surveys; exec $REAL \"$@\"");
     until("a whole survey", || surveys() >= before + 2);

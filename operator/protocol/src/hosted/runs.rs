@@ -206,8 +206,8 @@ impl Hosted {
         }
         let waiting = run.stage == Stage::Queued && self.seen.sidecar.is_none();
         let unwanted = self.order == Order::Withdraw && !entry.unsettled;
-        run.withdrawing |=
-            waiting && (unwanted || cluster.is_stranded(&entry.offer.spec, &run.plan.size, self.changed));
+        run.withdrawing |= waiting
+            && (unwanted || cluster.is_stranded(&entry.offer.spec, &run.plan.size, self.changed));
         (run.withdrawing && run.stopping.is_none()).then_some(Task::Hold)
     }
 

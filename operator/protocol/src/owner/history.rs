@@ -59,7 +59,11 @@ pub fn merge(status: &mut JobStatus, report: &Report) {
         report.checkpoint.as_ref().filter(|generation| generation.number > status.generations)
     {
         status.generations = generation.number;
-        status.checkpoint = Some(Generation { placement: placement.number, snapshot: capped(generation.snapshot), ..generation.clone() });
+        status.checkpoint = Some(Generation {
+            placement: placement.number,
+            snapshot: capped(generation.snapshot),
+            ..generation.clone()
+        });
     }
 }
 
