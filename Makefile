@@ -1,6 +1,6 @@
 SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo $(wildcard e2e/lab.d/*.sh)
 
-.PHONY: build demo test lint bench crds
+.PHONY: build demo test lint proofs chaos bench crds
 
 build:
 	@e2e/install build
@@ -12,7 +12,7 @@ demo: build
 
 test: lint
 	@e2e/install lab
-	cargo test --locked --workspace
+	cargo test --locked --workspace -- --test-threads 3
 
 lint:
 	@e2e/install build lint
@@ -23,6 +23,13 @@ lint:
 	.tools/python/bin/mypy --strict --cache-dir .tools/mypy e2e/conda_tools.py
 	@! cargo tree --locked --edges normal --prefix none -p decent-agent -p decent-ckpt | grep -E '^(kube|k8s-openapi)' \
 		|| { echo 'the agent and the sidecar must not link kube'; exit 1; }
+
+proofs:
+	MODEL_BUDGET=3,4,1,1 SEEDS=0..100000 cargo test --locked --workspace --test proofs -- --nocapture --test-threads 1
+
+chaos:
+	@e2e/install lab
+	CHAOS_JOBS=300 CHAOS_FAULTS=56 cargo test --locked --workspace --test lab chaos -- --nocapture
 
 bench: build
 	@e2e/install lab

@@ -6,6 +6,7 @@
 //!                        └─▶ the user's script ◀┘
 //! ```
 
+mod clamp;
 mod commit;
 mod crew;
 mod files;

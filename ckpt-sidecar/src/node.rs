@@ -73,10 +73,9 @@ pub fn run(dir: &Path, heartbeat: Duration) -> Result<()> {
         let left = gate.holding().left(now());
         if left.is_none() {
             paused = true;
-            family.pause(Duration::ZERO);
+            family.pause_firmly();
         } else if paused && !held {
-            paused = false;
-            family.resume();
+            paused = !family.resume();
         }
         let lasts = match left {
             Some(Grant::For(left)) => left,

@@ -1,6 +1,6 @@
 //! Finding and signalling one attempt's processes on this node, however they were launched.
 
-use crate::RUN_DIR_VARIABLE;
+use crate::{RUN_DIR_VARIABLE, clamp::Clamp};
 use decent_model::StopSignal;
 use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal, kill_process};
@@ -36,6 +36,7 @@ pub struct Family {
     marker: Vec<u8>,
     members: HashSet<Identity>,
     signalled: HashSet<Identity>,
+    clamp: Clamp,
 }
 
 fn signal((pid, _): Identity, signal: Signal) {
@@ -48,10 +49,16 @@ fn is_dead(stat: &Stat) -> bool {
     matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1
 }
 
+/// Each thread's id and state.
+fn threads((pid, _): Identity) -> impl Iterator<Item = (i32, char)> {
+    let all = Process::new(pid).and_then(|process| process.tasks()).into_iter().flatten().flatten();
+    all.filter_map(|thread| Some((thread.tid, thread.stat().ok()?.state)))
+}
+
 impl Family {
     pub fn new(run_dir: &Path) -> Self {
         let marker = [RUN_DIR_VARIABLE.as_bytes(), b"=", run_dir.as_os_str().as_bytes()].concat();
-        Self { marker, members: HashSet::new(), signalled: HashSet::new() }
+        Self { marker, members: HashSet::new(), signalled: HashSet::new(), clamp: Clamp::default() }
     }
 
     fn is_marked(&self, process: &Process) -> bool {
@@ -65,6 +72,7 @@ impl Family {
     /// Members carry the marker in their environment, or were members before, or have a member as
     /// parent or group leader.
     pub fn scan(&mut self) -> &HashSet<Identity> {
+        self.clamp.reap();
         let me = rustix::process::geteuid().as_raw();
         let all = procfs::process::all_processes().into_iter().flatten().flatten();
         let (mut found, mut others) = (HashSet::new(), Vec::new());
@@ -114,20 +122,24 @@ impl Family {
     }
 
     pub fn pause(&mut self, patience: Duration) -> u32 {
-        self.insist(Signal::STOP, patience, |(pid, _)| {
-            let mut threads = Process::new(pid)
-                .and_then(|process| process.tasks())
-                .into_iter()
-                .flatten()
-                .flatten();
-            threads.any(|thread| {
-                thread.stat().is_ok_and(|stat| !matches!(stat.state, 'T' | 't' | 'Z' | 'X'))
-            })
+        self.insist(Signal::STOP, patience, |member| {
+            threads(member).any(|(_, state)| !matches!(state, 'T' | 't' | 'Z' | 'X'))
         })
     }
 
-    pub fn resume(&mut self) {
+    /// Pauses so that nobody else can resume.
+    pub fn pause_firmly(&mut self) {
+        self.pause(Duration::from_millis(50));
+        let stopped =
+            self.members.iter().copied().flat_map(threads).filter(|(_, state)| *state == 'T');
+        stopped.for_each(|(thread, _)| self.clamp.hold(thread));
+    }
+
+    /// False if it must be tried again.
+    pub fn resume(&mut self) -> bool {
+        let released = self.clamp.release();
         self.scan().iter().for_each(|&member| signal(member, Signal::CONT));
+        released
     }
 
     pub fn kill(&mut self) -> u32 {

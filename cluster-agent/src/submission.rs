@@ -5,9 +5,9 @@ use anyhow::{Context, Result};
 use decent_link::blocking;
 use decent_model::{Digest, PlacementId, name_stem};
 use decent_protocol::{
-    hosted::{Done, Entry, Run},
+    hosted::{Done, Entry, Run, Stage},
     lease::heartbeat,
-    spool::{ANSWER_FILE, Answer, FORMAT, RunSpec, SPEC_FILE},
+    spool::{ANSWER_FILE, Answer, FORMAT, RunSpec, SPEC_FILE, STATE_FILE, SidecarState},
 };
 use decent_store::{
     disk::{self, Outlives},
@@ -115,10 +115,27 @@ pub async fn dismiss(agent: &Agent, entry: &Entry, cancel: bool) -> Result<Done>
     let told =
         blocking(move || if_present(disk::write_json(&path, &Answer::stop(), Outlives::PowerCut)))
             .await;
-    if cancel {
+    // A batch system wakes a paused job as it ends it, so a sidecar that can do it gets the chance.
+    if cancel && !(current(entry)?.stage == Stage::Launched && ends_itself(agent, entry, run).await)
+    {
         agent.backend.cancel(&name(entry, run)).await?;
     }
     Ok(told.map(|_| Done::Ok)?)
+}
+
+async fn ends_itself(agent: &Agent, entry: &Entry, run: u32) -> bool {
+    let heartbeat = heartbeat(entry.offer.lease());
+    for _ in 0..30 {
+        let path = agent.layout.run(&entry.offer.id, run).join(STATE_FILE);
+        if blocking(move || disk::read_json::<SidecarState>(&path))
+            .await
+            .is_ok_and(|state| state.is_some_and(|state| state.end.is_some()))
+        {
+            return true;
+        }
+        tokio::time::sleep(heartbeat / 10).await;
+    }
+    false
 }
 
 /// What a run printed before its job could start, as an aside to a message.

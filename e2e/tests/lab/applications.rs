@@ -74,11 +74,12 @@ fn lammps_resumes_on_another_cluster_at_another_size() {
     let (lab, deck) = (lab_alone(), repo().join("e2e/decks/in.melt"));
     lab.kubectl("a", &format!("create configmap lammps --from-file={}", deck.display()));
     // On b it is given more steps than it can take, so the power cut always finds it running.
-    let script = r#"[[ -z $DECENT_RESUMED ]] || resume="-var resume 1 -var from last.restart"
-        steps=1000000; [[ $DECENT_SUBSYSTEM == b ]] || steps=$(( ($(<reached) / 100 + 5) * 100 ))
+    let script = r#"set -e
+        [[ -z $DECENT_RESUMED ]] || resume="-var resume 1 -var from last.restart"
+        steps=1000000; [[ $DECENT_SUBSYSTEM == b ]] || steps=$(( ($(<reached.b) / 100 + 5) * 100 ))
         log=log.$DECENT_SUBSYSTEM.$(ls log.* 2>/dev/null | wc -l)
         $DECENT_MPIRUN lmp -in in.melt -log $log -var steps $steps -var every 1000000 $resume
-        grep -B1 '^Loop time' $log | awk 'NR == 1 { print $1 }' >reached"#;
+        [[ -e DONE ]] || grep -oP 'halt met on step \K[0-9]+' $log >reached.$DECENT_SUBSYSTEM"#;
     let policy = json!({"stopFile": "STOP", "interval": "3s"});
     let spec = json!({"script": script, "software": ["lammps"], "inputs": input("lammps", "in.melt"), "checkpoint": policy});
     let outputs = survive(&lab, "lammps", spec, |saved| saved.join("log.b.1").exists());
@@ -92,7 +93,7 @@ fn lammps_resumes_on_another_cluster_at_another_size() {
         rows
     };
     let (before, after) = (logs("b"), logs("c"));
-    let resumed_at = before.last().unwrap().0;
+    let resumed_at: u32 = read(&outputs, "reached.b").trim().parse().unwrap();
     assert!(
         resumed_at > 0 && after[0].0 == resumed_at,
         "b reached {resumed_at}, and c began at {}",

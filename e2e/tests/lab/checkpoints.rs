@@ -15,7 +15,7 @@ fn a_job_that_is_stopped_to_be_continued_is_never_taken_for_done() {
         ("zero", "trap 'save 0' USR1; sleep 1h & wait", json!({"stopSignal": "USR1"})),
         (
             "one",
-            "export n; export -f save; $DECENT_MPIRUN bash -c 'trap \"save 1\" TERM; while sleep 0.1; do :; done'",
+            "export n; export -f save; $DECENT_MPIRUN bash -c 'trap \"save 1\" TERM; while sleep 0.1; do :; done' 2>/dev/null",
             json!({"stopSignal": "TERM"}),
         ),
         ("file", "until [[ -e STOP ]]; do sleep 0.1; done; save 0", json!({"stopFile": "STOP"})),

@@ -86,6 +86,8 @@ fn a_job_on_a_site_that_is_cut_off_stops_on_every_node_before_it_starts_elsewher
     assert!(first.cluster == "a" && first.step > 5 * held);
     assert_eq!(lab.shell("b", "squeue -h -o %T"), "RUNNING\n", "it is paused, not killed");
 
+    // Slurm wakes a job like this before it ends it.
+    lab.shell("b", "scancel --full --signal=CONT --me");
     lab.ctl("heal");
     until("the old attempt to be cleared away", || lab.shell("b", "squeue -h").is_empty());
     ledger.finish("moved");

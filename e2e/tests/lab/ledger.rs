@@ -23,7 +23,7 @@ pub struct Line {
 /// Counts in a file, and writes a line for each step. It forks only to sleep.
 const COUNTER: &str = r#"step=0; [[ ! -f count ]] || step=$(<count)
 until ((STEPS && step >= STEPS)) || [[ -e $LEDGER.finish ]]; do
-  echo "$EPOCHREALTIME $DECENT_SUBSYSTEM $DECENT_ATTEMPT $HOSTNAME $((++step))" >>"$LEDGER"
+  echo "$EPOCHREALTIME $DECENT_SUBSYSTEM $DECENT_ATTEMPT ${SLURMD_NODENAME:-local} $((++step))" >>"$LEDGER"
   if [[ ${SLURM_PROCID:-0} == 0 ]] && ((step % 5 == 0)); then echo $step >count; decent-ckpt commit; fi
   sleep 0.2
 done

@@ -72,7 +72,9 @@ fn a_lab_beside_another_leaves_nothing_after_down_an_interrupt_or_its_owners_dea
         let parent = tempfile::tempdir().unwrap();
         let dir = parent.path().join("lab");
         let lab = || {
-            let mut lab = Command::new(repo().join("e2e/lab"));
+            // A test that runs in the background would pass on its deafness to Ctrl-C.
+            let mut lab = Command::new("env");
+            lab.arg("--default-signal=INT").arg(repo().join("e2e/lab"));
             lab.env("DECENT_BIN", binaries()).arg("--dir").arg(&dir).process_group(0);
             lab
         };

@@ -5,7 +5,7 @@ use crate::{
     server::{Caller, answering},
     site::Site,
 };
-use decent_link::{Failure, Link, tls};
+use decent_link::{Link, tls};
 use decent_model::Name;
 use decent_protocol::wire::{Advert, Request};
 use std::{
@@ -44,10 +44,20 @@ async fn dial(site: &Arc<Site>, peer: &Name) {
     loop {
         let connect = async {
             let handler = answering(site.clone(), Caller::Peer(peer.clone()));
-            tls::dial(&address, &trust, site.authority.operator_credentials()?, handler).await
+            let link = tls::dial(&address, &trust, site.authority.operator_credentials()?, handler)
+                .await?;
+            // A site that does not know us completes the handshake all the same.
+            let greeting = link
+                .ask::<()>(&Request::Advertise(advert(site, peer)))
+                .await
+                .inspect_err(|_| link.close());
+            anyhow::Ok(greeting.map(|()| link)?)
         };
         match connect.await {
-            Ok(link) => site.federation.keep_peer_link(peer, link).await,
+            Ok(link) => {
+                note_trouble(site, peer, None);
+                site.federation.keep_peer_link(peer, link).await;
+            }
             Err(error) => note_trouble(site, peer, Some(format!("{error:#}"))),
         }
         sleep(REDIAL).await;
@@ -60,24 +70,19 @@ fn connection(site: &Site, peer: &Name) -> Option<(Link, u64)> {
     directory.peers.get(peer).and_then(|known| Some((known.link()?.clone(), known.connections)))
 }
 
+fn advert(site: &Site, peer: &Name) -> Advert {
+    Advert { era: site.era, clusters: site.federation.read().clusters_for(peer) }
+}
+
 async fn advertise(site: &Site, peer: &Name) {
     let (mut changes, mut sent) = (site.federation.changes(), None);
     loop {
         changes.mark_unchanged();
-        let advert = Advert { era: site.era, clusters: site.federation.read().clusters_for(peer) };
+        let advert = advert(site, peer);
         if let Some((link, connections)) = connection(site, peer)
             && sent.as_ref() != Some(&(connections, advert.clone()))
         {
             let result = link.ask::<()>(&Request::Advertise(advert.clone())).await;
-            note_trouble(
-                site,
-                peer,
-                result.as_ref().err().map(|failure| format!("site {peer} answers: {failure}")),
-            );
-            // It took us for a stranger, and will look again only at a new connection.
-            if matches!(result, Err(Failure::Refused(_))) {
-                link.close();
-            }
             sent = result.ok().map(|()| (connections, advert));
             sleep(if sent.is_some() { ADVERT_PACE } else { REDIAL }).await;
         } else if changes.changed().await.is_err() {
