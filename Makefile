@@ -1,5 +1,8 @@
 SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo $(wildcard e2e/lab.d/*.sh)
 
+# The end-to-end tests enter the lab's namespaces, which takes root.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
+
 .PHONY: build demo test lint proofs chaos bench crds
 
 build:
@@ -12,7 +15,7 @@ demo: build
 
 test: lint
 	@e2e/install lab
-	cargo test --locked --workspace -- --test-threads 3
+	cargo test $(AS_ROOT) --locked --workspace --no-fail-fast -- --test-threads 4
 
 lint:
 	@e2e/install build lint
@@ -29,7 +32,7 @@ proofs:
 
 chaos:
 	@e2e/install lab
-	CHAOS_JOBS=300 CHAOS_FAULTS=56 cargo test --locked --workspace --test lab chaos -- --nocapture
+	CHAOS_JOBS=300 CHAOS_FAULTS=56 cargo test $(AS_ROOT) --locked --workspace --test lab chaos -- --nocapture
 
 bench: build
 	@e2e/install lab

@@ -59,11 +59,14 @@ impl<'a> Files<'a> {
     pub fn snapshot(&mut self, keep_from: u32) -> Result<Snapshot> {
         let newest = self.kept.last().map_or(0, |generation| generation.number);
         self.kept.retain(|generation| generation.number >= keep_from.min(newest));
-        self.store.retain(
-            &self.kept.iter().map(|generation| generation.snapshot.manifest).collect::<Vec<_>>(),
-            &[],
-        )?;
-        Ok(self.store.snapshot(&self.spec.work_dir, |_, _| Ok(true))?)
+        let kept: Vec<_> =
+            self.kept.iter().map(|generation| generation.snapshot.manifest).collect();
+        self.store.retain(&kept, &[])?;
+        // One that has filled the disk must give the room back, or the job itself fails next.
+        Ok(self
+            .store
+            .snapshot(&self.spec.work_dir, |_, _| Ok(true))
+            .inspect_err(|_| drop(self.store.retain(&kept, &[])))?)
     }
 
     /// Numbers a snapshot that was taken after the job had run for `ran` in this attempt.

@@ -65,6 +65,7 @@ pub fn run(dir: &Path, heartbeat: Duration) -> Result<()> {
     let node: NodeId = RandomState::new().hash_one(std::process::id());
     let (mut family, mut gate) = (Family::new(dir), Gate::default());
     let (mut next_ask, mut held, mut paused) = (now(), false, false);
+    let mut flushing = None;
     while guard.try_wait()?.is_none() {
         if now() >= next_ask {
             let _ = up.try_send(Up::Ask { node, request: gate.ask(now()) });
@@ -99,6 +100,10 @@ pub fn run(dir: &Path, heartbeat: Duration) -> Result<()> {
                     Action::Release => {
                         held = false;
                         0
+                    }
+                    Action::Flush => {
+                        flushing.get_or_insert_with(|| family.flush());
+                        u32::from(flushing.take_if(|thread| thread.is_finished()).is_none())
                     }
                     Action::Signal(signal) => family.ask_to_stop(signal),
                     Action::Saving => family.still_saving(),

@@ -142,6 +142,20 @@ impl Family {
         released
     }
 
+    /// On a thread of its own, since a file server may hang.
+    pub fn flush(&mut self) -> std::thread::JoinHandle<()> {
+        let pids: Vec<i32> = self.scan().iter().map(|member| member.0).collect();
+        std::thread::spawn(move || {
+            let open = pids
+                .into_iter()
+                .flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/fd")))
+                .flatten()
+                .flatten();
+            let files = open.map(|descriptor| descriptor.path()).filter(|path| path.is_file());
+            files.flat_map(std::fs::File::open).for_each(|file| drop(file.sync_data()));
+        })
+    }
+
     pub fn kill(&mut self) -> u32 {
         self.insist(Signal::KILL, PATIENCE, |_| true)
     }

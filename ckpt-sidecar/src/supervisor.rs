@@ -11,7 +11,7 @@ use decent_protocol::{
     lease::Moment,
     spool::{FORMAT, RunEnd, RunSpec, SPEC_FILE},
 };
-use decent_scheduler::interval;
+use decent_scheduler::{interval, piece};
 use decent_store::disk::{self, Outlives};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::{
@@ -26,6 +26,7 @@ use std::{
 };
 
 const TICK: Duration = Duration::from_millis(500);
+const SUSPENSION: Duration = Duration::from_secs(10);
 
 pub enum Event {
     /// Something that the loop looks at may have changed.
@@ -170,7 +171,13 @@ impl<'a> Supervisor<'a> {
 
     /// Waits for news, for at most `patience`, and takes in all that there is.
     fn listen(&mut self, patience: Duration) {
-        let first = self.events.1.recv_timeout(patience).ok();
+        let (began, first) = (now(), self.events.1.recv_timeout(patience).ok());
+        // The batch system has had the job suspended, and does not count that time either.
+        let gap = began.until(now());
+        if gap > patience + SUSPENSION {
+            self.deadline = self.deadline + gap;
+            self.counted = self.counted.map(|counted| counted + gap);
+        }
         for event in first.into_iter().chain(self.events.1.try_iter()) {
             match event {
                 Event::News => {}
@@ -197,8 +204,8 @@ impl<'a> Supervisor<'a> {
         let (began, mut patience) = (now(), Duration::ZERO);
         loop {
             self.listen(std::mem::replace(&mut patience, TICK));
-            self.facts.was_paused |=
-                !self.is_leased() && began.until(now()) > Duration::from_secs(30);
+            self.facts.was_paused |= !self.is_leased()
+                && (began.until(now()) > piece::SLOW_START || now() >= self.deadline);
             if self.is_cut_short() {
                 return false;
             }
@@ -225,9 +232,9 @@ impl<'a> Supervisor<'a> {
             if self.is_cut_short() {
                 return false;
             }
-            if self.exit.is_some() {
-                // It may be a late answer to a request to stop.
-                return self.facts.asked_to_stop && self.stop_and_checkpoint();
+            if let Some(exit) = self.exit {
+                // After a request to stop that timed out, an error may as well be a crash as an answer.
+                return self.facts.asked_to_stop && exit.success() && self.stop_and_checkpoint();
             }
             self.serve_commits();
             if self.ran >= self.spec.plan.piece.run || now() >= self.deadline {
@@ -270,7 +277,7 @@ impl<'a> Supervisor<'a> {
     fn serve_commits(&mut self) {
         let requests = self.commits.waiting();
         if !requests.is_empty() {
-            self.checkpoint(true);
+            self.checkpoint();
         }
         // A job that is being ended must not take a commit for done.
         if !self.is_cut_short() {
@@ -280,20 +287,25 @@ impl<'a> Supervisor<'a> {
 
     fn checkpoint_paused(&mut self) {
         match self.crew.order(Action::Hold) {
-            Some(0) => drop(self.checkpoint(false)),
+            Some(0) => drop(self.checkpoint()),
             _ => self.checkpoint_failed(&anyhow!("some of the job's processes would not pause")),
         }
         self.crew.order(Action::Release);
     }
 
-    /// Takes a snapshot, and keeps it unless something may have disturbed the job meanwhile. A job
-    /// that `may_be_running` can be failing because of a lost node or the batch system, unaware.
-    fn checkpoint(&mut self, may_be_running: bool) -> bool {
+    /// Takes a snapshot, and keeps it unless something may have disturbed the job meanwhile: it can be
+    /// failing because of a lost node, unaware.
+    fn checkpoint(&mut self) -> bool {
         let (began, ran, answer) = (now(), self.ran, self.spool.answer());
-        let snapshot = self.files.snapshot(answer.keep_from);
-        if may_be_running {
-            self.crew.order(Action::RollCall);
+        // What other nodes have written may still be in their caches.
+        while !self.spec.on_each_node.is_empty()
+            && self.crew.order(Action::Flush) > Some(0)
+            && !self.is_cut_short()
+        {
+            self.listen(Duration::from_millis(5));
         }
+        let snapshot = self.files.snapshot(answer.keep_from);
+        self.crew.order(Action::RollCall);
         self.listen(Duration::ZERO);
         (self.last_checkpoint, self.cost) = (now(), Some(began.until(now())));
         self.answered_request.clone_from(&answer.checkpoint_request);
@@ -326,7 +338,7 @@ impl<'a> Supervisor<'a> {
             self.crew.order(Action::Kill);
             self.probe();
             let _ = self.files.clear_stop_file();
-            self.checkpoint(false);
+            self.checkpoint();
         }
         stopped && !self.is_cut_short()
     }

@@ -24,6 +24,8 @@ pub enum Action {
     /// Pause until released. The count is of the processes that would not stop.
     Hold,
     Release,
+    /// Write the job's open files through to the file server. The count is 1 until that is done.
+    Flush,
     /// The count is of the processes that handle the signal and have now been sent it.
     Signal(StopSignal),
     /// The count is of the signalled processes that still run.

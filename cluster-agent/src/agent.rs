@@ -51,6 +51,7 @@ impl Agent {
         settings: Settings,
     ) -> Result<()> {
         let entries = journal::load(&layout)?;
+        journal::keep_reserve(&layout);
         let agent = Arc::new(Self {
             identity: Identity::load(&layout)?,
             view: View::load(&layout)?,

@@ -12,6 +12,8 @@ use std::{path::Path, time::Duration};
 
 /// How long an ended placement is remembered, for an origin that is restored from a backup.
 const MEMORY: Duration = Duration::from_secs(90 * 86_400);
+const RESERVE_FILE: &str = "reserve";
+const RESERVE_BYTES: usize = 8 << 20;
 
 pub fn load(layout: &Layout) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
@@ -31,8 +33,23 @@ pub fn load(layout: &Layout) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// Sets room aside, so that a job that fills the disk can still be reported and cleared away.
+pub fn keep_reserve(layout: &Layout) {
+    let path = layout.file(RESERVE_FILE);
+    if !path.exists() {
+        let _ = disk::write(&path, &vec![1; RESERVE_BYTES], Outlives::Process);
+    }
+}
+
 pub fn save(layout: &Layout, entry: &Entry) -> decent_store::Result<()> {
-    disk::write_json(&layout.journal().join(entry.offer.id.to_string()), entry, Outlives::PowerCut)
+    let write = || {
+        disk::write_json(
+            &layout.journal().join(entry.offer.id.to_string()),
+            entry,
+            Outlives::PowerCut,
+        )
+    };
+    write().or_else(|_| disk::remove_file(&layout.file(RESERVE_FILE)).and_then(|()| write()))
 }
 
 pub fn retire(layout: &Layout, id: &PlacementId, stay: Option<&Stay>) -> decent_store::Result<()> {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use decent_model::PlacementId;
+use decent_protocol::wire::Offer;
 use decent_store::{At, Store, disk};
 use std::{
     fs::{self, File},
@@ -32,6 +33,10 @@ impl Layout {
         Ok(layout)
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn file(&self, name: &str) -> PathBuf {
         self.root.join(name)
     }
@@ -44,6 +49,11 @@ impl Layout {
     /// A record of each that has lately ended.
     pub fn past(&self) -> PathBuf {
         self.file("past")
+    }
+
+    /// What a user's own directory held before the job started. It outlives the placement.
+    pub fn stamps(&self, offer: &Offer) -> PathBuf {
+        self.past().join(format!("{}.{}.{}.stamps", offer.id.origin, offer.id.uid, offer.rerun))
     }
 
     pub fn bells(&self) -> PathBuf {

@@ -126,11 +126,12 @@ impl Driver {
 
     /// Nothing may be done on the strength of an entry that is not on disk, so this waits until it is.
     async fn save(&mut self) {
-        let worth_saving = self.saved.is_some() || self.hosted.entry().is_binding();
-        while worth_saving && self.saved.as_ref() != Some(self.hosted.entry()) {
+        while self.hosted.entry().is_binding() && self.saved.as_ref() != Some(self.hosted.entry()) {
             let (layout, entry) = (self.agent.layout.clone(), self.hosted.entry().clone());
             match blocking(move || journal::save(&layout, &entry).map(|()| entry)).await {
                 Ok(entry) => self.saved = Some(entry),
+                // Clearing up must not wait for room on a full disk.
+                Err(_) if self.hosted.is_over() => return,
                 Err(error) => {
                     tracing::error!(id = %self.id, %error, "cannot write the journal");
                     tokio::time::sleep(Duration::from_secs(5)).await;
@@ -171,7 +172,7 @@ impl Driver {
                 )
             });
         }
-        if self.hosted.awaits_survey() {
+        if self.hosted.awaits_survey(now().mono) {
             self.agent.view.want_survey();
         }
     }

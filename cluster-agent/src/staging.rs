@@ -1,27 +1,25 @@
 //! A placement's files: fetching what it starts from, and collecting and sending what it makes.
 
 use crate::{agent::Agent, journal, layout::Layout};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use decent_link::{Failure, blocking, transfer::Origin};
 use decent_model::{Generation, PlacementId, Snapshot};
 use decent_protocol::{
     hosted::{Done, Entry, Parcel},
     spool::{LOG_FILE, STORE_DIR},
-    wire::{Offer, Stay},
+    wire::{Offer, Outcome, Stay},
 };
 use decent_store::{
-    Restorer, Stamp, Store,
+    At, Restorer, Stamp, Store,
     disk::{self, Outlives},
 };
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
 const WORK_DIR: &str = "work";
-/// What a user's own directory held before the job started.
-const STAMPS_FILE: &str = "stamps.json";
 
 /// For each run, the length of its log that the origin holds.
 pub type Shipped = BTreeMap<u32, u64>;
@@ -43,26 +41,35 @@ pub fn holder(layout: &Layout, id: &PlacementId, generation: &Generation) -> Pat
     }
 }
 
+/// Inputs are needed even beside a checkpoint, to tell them from outputs.
+fn starting_files(offer: &Offer) -> impl Iterator<Item = Snapshot> {
+    offer.inputs.into_iter().chain(offer.checkpoint.as_ref().map(|generation| generation.snapshot))
+}
+
+/// Checks a user's own directory, and notes what it held before the job first started.
+fn take_stock(layout: &Layout, offer: &Offer, dir: &Path) -> Result<()> {
+    let dir = dir.canonicalize().at(dir)?;
+    let root = layout.root();
+    ensure!(
+        !root.starts_with(&dir) && !dir.starts_with(root),
+        "it overlaps the agent's own directory, {}",
+        root.display()
+    );
+    if !offer.has_started {
+        disk::write_json(&layout.stamps(offer), &decent_store::stamps(&dir)?, Outlives::PowerCut)?;
+    }
+    Ok(())
+}
+
 pub async fn fetch(agent: &Agent, entry: &Entry) -> Result<Done> {
     let offer = &entry.offer;
     if let Some(dir) = offer.spec.work_dir.clone() {
-        let (layout, id) = (agent.layout.clone(), offer.id.clone());
-        let stamps = match blocking(move || decent_store::stamps(dir.as_ref())).await {
-            Ok(stamps) => stamps,
-            Err(error) => return Ok(Done::Refused(format!("the workDir cannot be used: {error}"))),
-        };
-        let dir = layout.placement(&id);
-        blocking(move || {
-            disk::private_dir(&dir).and_then(|()| {
-                disk::write_json(&dir.join(STAMPS_FILE), &stamps, Outlives::PowerCut)
-            })
-        })
-        .await?;
+        let (layout, offer) = (agent.layout.clone(), offer.clone());
+        if let Err(error) = blocking(move || take_stock(&layout, &offer, dir.as_ref())).await {
+            return Ok(Done::Refused(format!("the workDir cannot be used: {error}")));
+        }
     }
-    // Inputs are needed even beside a checkpoint, to tell them from outputs.
-    for snapshot in
-        offer.inputs.iter().chain(offer.checkpoint.as_ref().map(|generation| &generation.snapshot))
-    {
+    for snapshot in starting_files(offer) {
         let origin = Origin { link: agent.link()?, id: offer.id.clone() };
         match origin.pull(&agent.layout.staged_store(&offer.id), snapshot.manifest).await {
             Err(Failure::Refused(why)) => {
@@ -89,11 +96,10 @@ fn new_and_changed(
     run: u32,
 ) -> decent_store::Result<Option<Snapshot>> {
     let (store, dir) = (layout.staged_store(&offer.id), work_dir(layout, offer, run));
-    if decent_store::if_present(decent_store::At::at(dir.metadata(), &dir))?.is_none() {
+    if decent_store::if_present(dir.metadata().at(&dir))?.is_none() {
         return Ok(None);
     }
-    let untouched: HashSet<Stamp> =
-        disk::read_json(&layout.placement(&offer.id).join(STAMPS_FILE))?.unwrap_or_default();
+    let untouched: HashSet<Stamp> = disk::read_json(&layout.stamps(offer))?.unwrap_or_default();
     let inputs = offer.inputs.map(|inputs| store.manifest(inputs.manifest)).transpose()?;
     let given: HashMap<_, _> = inputs
         .iter()
@@ -102,12 +108,14 @@ fn new_and_changed(
         .collect();
     let mut restorer =
         inputs.as_ref().map(|inputs| Restorer::new(inputs, |chunk| store.stored_chunk(chunk)));
-    let wanted = |path: &std::path::Path, metadata: &_| match given.get(path).zip(restorer.as_mut())
-    {
+    let wanted = |path: &Path, metadata: &_| match given.get(path).zip(restorer.as_mut()) {
         Some((entry, restorer)) => restorer.matches(entry, &dir).map(|same| !same),
         None => Ok(!untouched.contains(&Stamp::new(path, metadata))),
     };
-    Ok(Some(store.snapshot(&dir, wanted)?).filter(|outputs| outputs.files > 0))
+    let fetched: Vec<_> = starting_files(offer).map(|snapshot| snapshot.manifest).collect();
+    let outputs =
+        store.snapshot(&dir, wanted).inspect_err(|_| drop(store.retain(&fetched, &[])))?;
+    Ok(Some(outputs).filter(|outputs| outputs.files > 0))
 }
 
 pub async fn ship(
@@ -163,6 +171,7 @@ pub async fn clean(
     keep_files: bool,
 ) -> Result<Done> {
     let (layout, id) = (agent.layout.clone(), entry.offer.id.clone());
+    let stamps = layout.stamps(&entry.offer);
     if keep_files {
         tracing::warn!(dir = %layout.placement(&id).display(), "the origin gave up on this job; its files are left here");
     }
@@ -170,7 +179,13 @@ pub async fn clean(
         if !keep_files {
             disk::remove_tree(&layout.placement(&id))?;
         }
-        journal::retire(&layout, &id, stay.as_ref())
+        if stay
+            .as_ref()
+            .is_some_and(|stay| matches!(stay.report.outcome, Some(Outcome::Finished(_))))
+        {
+            disk::remove_file(&stamps)?;
+        }
+        journal::retire(&layout, &id, stay.as_ref()).inspect(|()| journal::keep_reserve(&layout))
     })
     .await?;
     Ok(Done::Ok)

@@ -22,8 +22,6 @@ use tokio::{
 
 /// Kept on disk, so that jobs restart here while the operator is down.
 const PROFILE_FILE: &str = "profile.json";
-/// The least time between surveys, however much one is wanted.
-const PACE: Duration = Duration::from_millis(500);
 
 pub struct View {
     profile: Mutex<Option<Arc<Profile>>>,
@@ -71,6 +69,8 @@ impl View {
 
 pub async fn keep_surveying(agent: Arc<Agent>) {
     let view = &agent.view;
+    // The least time between surveys, however much one is wanted.
+    let pace = (agent.settings.poll / 6).max(Duration::from_millis(500));
     loop {
         let (profile, asked) = (lock(&view.profile).clone(), now().mono);
         if let Some(profile) = profile {
@@ -93,8 +93,8 @@ pub async fn keep_surveying(agent: Arc<Agent>) {
                 Err(_) => sleep(agent.settings.poll / 4).await,
             }
         }
-        sleep(PACE).await;
-        let _ = timeout(agent.settings.poll.saturating_sub(PACE), view.wanted.notified()).await;
+        sleep(pace).await;
+        let _ = timeout(agent.settings.poll.saturating_sub(pace), view.wanted.notified()).await;
     }
 }
 

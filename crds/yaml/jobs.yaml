@@ -726,6 +726,7 @@ spec:
                 - RestartForbidden
                 - Cancelled
                 - Invalid
+                - OutputsUncollected
                 type: string
               rerun:
                 description: The highest value of spec.rerun so far.

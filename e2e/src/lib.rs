@@ -87,18 +87,23 @@ impl Lab {
         let mut lab = Self { dir, clients: HashMap::new() };
         lab.ctl(&format!("up --owner {} {options}", std::process::id()));
         for site in ('a'..='z').map(String::from) {
-            let Ok(file) = Kubeconfig::read_from(lab.kubeconfig(&site)) else { break };
-            let connect = async {
-                let mut config =
-                    Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                        .await
-                        .unwrap();
-                config.default_retry = false;
-                Client::try_from(config).unwrap()
-            };
-            lab.clients.insert(site, RUNTIME.block_on(connect));
+            if lab.kubeconfig(&site).exists() {
+                lab.clients.insert(site.clone(), lab.connect(&site));
+            }
         }
         lab
+    }
+
+    /// A client that shares no connection with another.
+    pub fn connect(&self, site: &str) -> Client {
+        let file = Kubeconfig::read_from(self.kubeconfig(site)).unwrap();
+        let connect = async {
+            let mut config =
+                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+            config.default_retry = false;
+            Client::try_from(config).unwrap()
+        };
+        RUNTIME.block_on(connect)
     }
 
     pub fn command(&self) -> Command {

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 /// Room in an allocation for restoring files and writing a last snapshot.
 const OVERHEAD: Duration = Duration::from_secs(120);
+/// The longest that a sidecar waits for its first answer when all is well, but NFS is slow both ways.
+pub const SLOW_START: Duration = Duration::from_secs(150);
 /// Room for a job without checkpoints, so that the sidecar ends it before the batch system does.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
@@ -41,7 +43,7 @@ pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, done: Progress, fruitles
         let run = spec.max_run_time.map_or(size.walltime, |most| most.0.min(size.walltime));
         return Piece {
             run,
-            limit: (run + OVERHEAD / 2).min(longest),
+            limit: (run + SLOW_START + LAST_WORDS).min(longest),
             margin: LAST_WORDS,
             last: true,
         };

@@ -32,8 +32,13 @@ impl Store {
         // A directory that is not wanted is still listed if something in it is.
         let mut unlisted: Vec<Entry> = Vec::new();
         for found in walk(dir) {
-            let (path, metadata) = found?;
-            let (full, mode) = (dir.join(&path), metadata.mode() & 0o777);
+            let (path, listed) = found?;
+            let full = dir.join(&path);
+            // On NFS only opening a file shows what other machines have written to it.
+            let opened = listed.is_file().then(|| open(&full));
+            let metadata =
+                opened.iter().flatten().find_map(|file| file.metadata().ok()).unwrap_or(listed);
+            let mode = metadata.mode() & 0o777;
             unlisted.retain(|parent| path.starts_with(&parent.path));
             if if_present(wanted(&path, &metadata))? != Some(true) {
                 unlisted
@@ -44,12 +49,13 @@ impl Store {
             if metadata.is_dir() {
                 writer.manifest.entries.push(Entry { path, kind: Kind::Dir { mode } });
             } else if metadata.is_symlink() {
-                let target = if_present(fs::read_link(&full).at(&full))?;
+                let target = if_present(fs::read_link(&full).at(&full))?
+                    .map(|target| movable(target, &path, dir));
                 writer
                     .manifest
                     .entries
                     .extend(target.map(|target| Entry { path, kind: Kind::Link(target) }));
-            } else if let Some(file) = if_present(open(&full))? {
+            } else if let Some(file) = if_present(opened.transpose())?.flatten() {
                 let modified = nanoseconds(metadata.mtime(), metadata.mtime_nsec());
                 writer.file(path, (mode, modified), file, metadata.len())?;
             }
@@ -82,6 +88,15 @@ impl Store {
 pub(crate) fn open(path: &Path) -> Result<File> {
     let flags = rustix::fs::OFlags::NOFOLLOW | rustix::fs::OFlags::NONBLOCK;
     File::options().read(true).custom_flags(flags.bits() as i32).open(path).at(path)
+}
+
+/// A link to something in the directory must lead to it wherever the directory is restored.
+fn movable(target: PathBuf, link: &Path, dir: &Path) -> PathBuf {
+    let Ok(inside) = target.strip_prefix(dir) else { return target };
+    let up = link.components().skip(1).map(|_| Path::new(".."));
+    Some(up.chain([inside]).collect::<PathBuf>())
+        .filter(|path| path != Path::new(""))
+        .unwrap_or(".".into())
 }
 
 fn nanoseconds(seconds: i64, nanoseconds: i64) -> i64 {

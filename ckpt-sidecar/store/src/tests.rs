@@ -229,3 +229,15 @@ fn a_missing_directory_is_an_error_and_not_an_empty_snapshot() {
         dirs.store.snapshot(&dirs.work.join("gone"), |_, _| Ok(true)).unwrap_err().is_not_found()
     );
 }
+
+#[test]
+fn a_link_into_the_directory_follows_it() {
+    let dirs = scratch();
+    dirs.put("steps/100", "saved");
+    symlink(dirs.work.join("steps/100"), dirs.work.join("steps/latest")).unwrap();
+    symlink(&dirs.work, dirs.work.join("top")).unwrap();
+    let saved = dirs.save();
+    dirs.put("steps/100", "written by a replaced attempt");
+    dirs.restore(saved).unwrap();
+    assert_eq!(fs::read_to_string(dirs.out.join("top/steps/latest")).unwrap(), "saved");
+}

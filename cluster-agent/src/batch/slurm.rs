@@ -159,7 +159,7 @@ impl Backend for Slurm {
         async move {
             let listing = own_jobs(&[]).await?;
             let jobs = output::jobs(&listing)
-                .map(|(name, id, word)| (name.to_owned(), (id.to_owned(), output::state(word))))
+                .map(|job| (job.name.to_owned(), (job.id.to_owned(), job.state)))
                 .collect();
             Ok(Survey { jobs, load: load(profile).await.map_err(|error| format!("{error:#}")) })
         }
@@ -172,8 +172,8 @@ impl Backend for Slurm {
             let listing = own_jobs(&[&format!("--name={name}")]).await?;
             anyhow::Ok(
                 output::jobs(&listing)
-                    .find(|job| job.0 == name)
-                    .map(|(_, id, word)| (id.to_owned(), word == "PENDING")),
+                    .find(|job| job.name == name)
+                    .map(|job| (job.id.to_owned(), job.pending)),
             )
         };
         async move {

@@ -6,7 +6,7 @@ use decent_protocol::hosted::BatchState;
 use decent_scheduler::load::NodeGroup;
 
 // A field without the `:|` would be cut at 20 characters.
-pub const JOB_FIELDS: &str = "JobID:|,State:|,Name:|";
+pub const JOB_FIELDS: &str = "JobID:|,State:|,Reason:|,Name:|";
 pub const QUEUE_FIELDS: &str = "State:|,NumNodes:|,TimeLeft:|,Reason:|";
 pub const NODE_FIELDS: &str =
     "Partition:|,Available:|,Time:|,Size:|,NodeList:|,StateLong:|,CPUsState:|,Memory:|,Gres:|";
@@ -30,13 +30,31 @@ fn leading_number(text: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-/// Each job's name, id and state. The account's other jobs may have any name at all.
-pub fn jobs(text: &str) -> impl Iterator<Item = (&str, &str, &str)> {
-    rows(text).map(|[id, state, name]| (name, id, state))
+#[derive(Debug)]
+pub struct Listed<'a> {
+    pub name: &'a str,
+    pub id: &'a str,
+    pub pending: bool,
+    pub state: BatchState,
 }
 
-pub fn state(word: &str) -> BatchState {
+/// The account's other jobs may have any name at all.
+pub fn jobs(text: &str) -> impl Iterator<Item = Listed<'_>> {
+    rows(text).map(|[id, word, reason, name]| Listed {
+        name,
+        id,
+        pending: word == "PENDING",
+        state: state(word, reason),
+    })
+}
+
+fn state(word: &str, reason: &str) -> BatchState {
+    // Slurm accepts a job that is over a limit, and lets it wait for ever.
+    let barred = ["PerJob", "PartitionTimeLimit", "NotAllowed", "InvalidAccount", "InvalidQOS"];
     match word {
+        "PENDING" if barred.iter().any(|sign| reason.contains(sign)) => BatchState::Barred(
+            format!("Slurm will never start the job, and gives the reason {reason}"),
+        ),
         "TIMEOUT" => BatchState::TimedOut,
         "NODE_FAIL" | "BOOT_FAIL" => BatchState::NodeFailed,
         "COMPLETED" | "FAILED" | "CANCELLED" | "PREEMPTED" | "OUT_OF_MEMORY" | "DEADLINE" => {
@@ -150,15 +168,21 @@ mod tests {
 
     #[test]
     fn odd_names_and_new_states_do_no_harm() {
-        let text = "7|RUNNING|a|b|\n8|PENDING|two\nlines|\n9|SOME_NEW_STATE|ours|\n";
-        assert_eq!(
-            jobs(text).collect::<Vec<_>>(),
-            [("a|b", "7", "RUNNING"), ("ours", "9", "SOME_NEW_STATE")]
-        );
-        assert_eq!(
-            ["SOME_NEW_STATE", "COMPLETING"].map(state),
-            [BatchState::Live, BatchState::Live]
-        );
+        let text = "7|RUNNING|None|a|b|\n8|PENDING|None|two\nlines|\n9|SOME_NEW_STATE|None|ours|\n";
+        let found: Vec<_> = jobs(text).map(|job| (job.name, job.id, job.state)).collect();
+        assert_eq!(found, [("a|b", "7", BatchState::Live), ("ours", "9", BatchState::Live)]);
+    }
+
+    #[test]
+    fn only_a_limit_on_the_job_itself_bars_it() {
+        let barred = |reason| state("PENDING", reason) != BatchState::Live;
+        let reasons = [
+            "QOSMaxWallDurationPerJobLimit",
+            "QOSMaxJobsPerUserLimit",
+            "PartitionNodeLimit",
+            "Resources",
+        ];
+        assert_eq!(reasons.map(barred), [true, false, false, false]);
     }
 
     #[test]

@@ -97,6 +97,7 @@ pub enum Failure {
     RestartForbidden,
     Cancelled,
     Invalid,
+    OutputsUncollected,
 }
 
 /// One submission to a batch system.

@@ -146,3 +146,18 @@ fn gromacs_resumes_on_another_cluster_at_another_size() {
     assert_close(&found, &expected, (resumed_at - 1) / 100 * 100, 0.0);
     assert_close(&found, &expected, compared, 1e-4);
 }
+
+#[test]
+fn the_demo_passes_its_own_checks() {
+    let (_machine, parent) = (lab_alone(), tempfile::tempdir().unwrap());
+    let dir = parent.path().join("lab");
+    let story = output(
+        std::process::Command::new(repo().join("e2e/demo"))
+            .env("DECENT_BIN", binaries())
+            .env("LAB", &dir),
+        "",
+    )
+    .unwrap();
+    assert_says(&story, "Checked: 100 steps later");
+    assert!(!dir.exists());
+}

@@ -194,3 +194,17 @@ fn an_exit_caused_by_a_node_that_slurm_has_not_missed_yet_is_not_the_jobs_own() 
     fs::write(flag.path().join("go"), "").unwrap();
     assert_eq!(endings(&lab.await_phase("a", "misled", Phase::Succeeded))[0], Ending::NodeFailure);
 }
+
+#[test]
+fn a_snapshot_that_does_not_fit_gives_its_room_back_and_the_job_goes_on() {
+    let lab = own_lab("--sites 1 --backend local");
+    lab.shell(
+        "a",
+        "mkdir -p ~/.decentsched/jobs; mount -t tmpfs -o size=24m tmpfs ~/.decentsched/jobs",
+    );
+    let script = "set -e; head -c 16M /dev/urandom >big; decent-ckpt commit; head -c 6M /dev/urandom >more; rm big more; echo done >out; decent-ckpt commit";
+    submit(&lab, "tight", json!({"script": script, "checkpoint": {}}));
+    let status = lab.await_phase("a", "tight", Phase::Succeeded);
+    assert_eq!((status.attempts.len(), status.generations), (1, 1));
+    assert_says(&lab.decent("a", "logs tight").unwrap(), "No space left on device");
+}

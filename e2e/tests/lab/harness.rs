@@ -163,6 +163,17 @@ pub fn wrap(lab: &Lab, site: &str, command: &str, script: &str) {
     assert!(fs::metadata(bin.join(command)).unwrap().permissions().mode() & 0o100 != 0);
 }
 
+/// Deletes a job's guest at the site that runs it.
+pub fn evict(lab: &Lab, site: &str, job: &str) {
+    let find = || {
+        lab.kubectl(site, "get djobs -A -o name")
+            .lines()
+            .find(|name| name.contains(job))
+            .map(String::from)
+    };
+    lab.kubectl(site, &format!("delete -n decentsched-guests {}", eventually("the guest", find)));
+}
+
 pub fn endings(status: &JobStatus) -> Vec<Ending> {
     status.attempts.iter().filter_map(|attempt| attempt.reason).collect()
 }

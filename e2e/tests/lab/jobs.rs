@@ -154,18 +154,28 @@ fn deleting_a_guest_evicts_the_job_to_another_cluster() {
     let (lab, ledger) = (lab(), Ledger::new());
     start_on(&lab, "evicted", ledger.counter("evicted", 1, 0), "b", &["c"]);
     lab.await_status("a", "evicted", |status| status.checkpoint.is_some());
-    let guest = eventually("the guest", || {
-        lab.kubectl("b", "get djobs -A -o name")
-            .lines()
-            .find(|name| name.contains("evicted"))
-            .map(String::from)
-    });
-    lab.kubectl("b", &format!("delete -n decentsched-guests {guest}"));
+    evict(&lab, "b", "evicted");
     lab.await_status("a", "evicted", |status| clusters(status) == ["b", "c"]);
     ledger.finish("evicted");
     let status = lab.await_phase("a", "evicted", Phase::Succeeded);
     assert_eq!((endings(&status), status.retries), (vec![Ending::Withdrawn, Ending::Succeeded], 0));
     ledger.assert_never_doubled("evicted");
+
+    // One that may not start again fails, but keeps what it has written.
+    start_on(
+        &lab,
+        "unique",
+        json!({"script": "echo so far | tee out; sleep 1h", "restart": "Never"}),
+        "b",
+        &["c"],
+    );
+    until("its first line", || lab.decent("a", "logs unique").is_ok_and(|log| !log.is_empty()));
+    evict(&lab, "b", "unique");
+    assert_eq!(
+        lab.await_phase("a", "unique", Phase::Failed).reason,
+        Some(Failure::RestartForbidden)
+    );
+    assert_eq!(read(lab.outputs("a", "unique"), "out"), "so far\n");
 }
 
 #[test]
@@ -222,6 +232,16 @@ fn a_users_own_directory_is_used_and_never_cleaned() {
         "nowhere",
         json!({"script": "true", "workDir": dir.path().join("missing"), "placement": on(&["a"])}),
     );
+    submit(
+        &lab,
+        "home",
+        json!({"script": "true", "workDir": lab.dir.join("a/home"), "placement": on(&["a"])}),
+    );
+    lab.await_status("a", "home", |status| {
+        status
+            .holding(Stalled)
+            .is_some_and(|stall| stall.message.contains("overlaps the agent's own directory"))
+    });
     lab.await_phase("a", "there", Phase::Succeeded);
     assert_eq!(files(lab.outputs("a", "there")), ["after"]);
     let stalled =

@@ -1,6 +1,9 @@
 //! The product, end to end, on real etcd, kube-apiserver and Slurm.
+//!
+//! Tests start in the order of their names, and those that need the machine alone come first.
 
 mod applications;
+mod bounds;
 mod chaos;
 mod checkpoints;
 mod harness;

@@ -97,13 +97,7 @@ fn an_origin_restored_from_an_old_backup_runs_nothing_twice_and_deletes_no_resul
     for job in ["finished", "unplaced", "newer-done"] {
         lab.await_phase("a", job, Phase::Succeeded);
     }
-    let guest = lab
-        .kubectl("b", "get djobs -A -o name")
-        .lines()
-        .find(|name| name.contains("moved"))
-        .unwrap()
-        .to_owned();
-    lab.kubectl("b", &format!("delete -n decentsched-guests {guest}"));
+    evict(&lab, "b", "moved");
     until("the job to run on c", || {
         ledger.lines("moved").last().is_some_and(|line| line.cluster == "c")
     });

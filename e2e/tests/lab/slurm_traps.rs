@@ -182,3 +182,15 @@ fn a_failed_query_is_not_an_empty_queue() {
     ledger.finish("patient");
     assert_eq!(endings(&lab.await_phase("a", "patient", Phase::Succeeded)), [Ending::Succeeded]);
 }
+
+#[test]
+fn a_job_that_slurm_accepts_but_would_never_start_is_taken_back_and_says_why() {
+    let lab = lab();
+    wrap(&lab, "b", "sbatch", "exec $REAL \"${@/#--time=*/--time=3-0}\"");
+    submit(&lab, "barred", on_b(json!({"script": "true"})));
+    let stalled =
+        lab.await_status("a", "barred", |status| reason(status, Stalled) == Some("Refused"));
+    assert_says(&stalled.holding(Stalled).unwrap().message, "gives the reason PartitionTimeLimit");
+    lab.patch("a", "djob/barred", json!({"placement": null})).unwrap();
+    assert_eq!(lab.await_phase("a", "barred", Phase::Succeeded).retries, 0);
+}

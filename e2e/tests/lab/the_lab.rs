@@ -1,4 +1,4 @@
-//! The lab's own promises, and the demo.
+//! The lab's own promises.
 
 use crate::harness::*;
 use rustix::process::Signal;
@@ -101,17 +101,4 @@ fn a_lab_beside_another_leaves_nothing_after_down_an_interrupt_or_its_owners_dea
     }
     submit(&other, "unharmed", json!({"script": "true"}));
     other.await_phase("a", "unharmed", Phase::Succeeded);
-}
-
-#[test]
-fn the_demo_passes_its_own_checks() {
-    let (_machine, parent) = (lab_alone(), tempfile::tempdir().unwrap());
-    let dir = parent.path().join("lab");
-    let story = output(
-        Command::new(repo().join("e2e/demo")).env("DECENT_BIN", binaries()).env("LAB", &dir),
-        "",
-    )
-    .unwrap();
-    assert_says(&story, "Checked: 100 steps later");
-    assert!(!dir.exists());
 }

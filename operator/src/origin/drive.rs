@@ -36,6 +36,7 @@ pub fn observed(site: &Arc<Site>, object: Job) {
         return;
     };
     let mut table = site.origin.table();
+    table.unreadable.remove(&uid);
     match table.jobs.get_mut(&uid).map(|job| &mut **job) {
         Some(job) if api::version(&object.metadata) <= job.version => return,
         Some(Tracked { writing: Writing::Busy(newest), .. }) => {

@@ -59,7 +59,8 @@ impl Batch<'_> {
     fn time_to(&self, numbers: Range<usize>, reached: fn(&JobStatus) -> bool) -> Duration {
         let mut left: HashSet<String> =
             numbers.clone().map(|n| format!("{}-{n}", self.prefix)).collect();
-        let jobs = self.lab.jobs("a");
+        // A watch uses up its connection, and a create must not pay for a new one.
+        let jobs = Api::<Job>::default_namespaced(self.lab.connect("a"));
         RUNTIME.block_on(async {
             let mut version = jobs
                 .list_metadata(&kube::api::ListParams::default().limit(1))

@@ -107,6 +107,8 @@ pub struct Entry {
     leaving: Option<Leaving>,
     outcome: Option<Outcome>,
     collected: bool,
+    /// The outputs could not be collected, so they are never cleaned.
+    keep_files: bool,
     farewell: Option<Order>,
 }
 
@@ -143,9 +145,13 @@ struct Backoff {
 }
 
 impl Backoff {
+    /// About ten minutes' worth.
+    const HOPELESS: u32 = 25;
+
     fn fail(&mut self, cause: String, now: Moment) {
         let wait = Duration::from_millis(500 << self.failures.min(6));
-        *self = Self { failures: (self.failures + 1).min(7), until: now + wait, cause };
+        *self =
+            Self { failures: (self.failures + 1).min(Self::HOPELESS), until: now + wait, cause };
     }
 
     /// One or two failures are not worth a person's attention.
@@ -176,6 +182,7 @@ impl Hosted {
             leaving: None,
             outcome: None,
             collected: false,
+            keep_files: false,
             farewell: None,
             offer,
         };
@@ -269,8 +276,9 @@ impl Hosted {
         }
         self.settle(cluster, now.mono);
         if let Some(order) = self.entry.farewell {
-            return (!self.delivery.is_busy())
-                .then_some(Task::Clean { keep_files: order == Order::Abandon });
+            return (!self.delivery.is_busy()).then_some(Task::Clean {
+                keep_files: order == Order::Abandon || self.entry.keep_files,
+            });
         }
         if self.order == Order::Withdraw && !self.entry.unsettled {
             self.leave(Leaving::Returned { refusal: None });
@@ -291,6 +299,8 @@ impl Hosted {
                 None
             }
             (None, _) if self.holding.left(now.mono).is_none() => None,
+            // Runs in a user's own directory share it, so they may not overlap even briefly.
+            (None, _) if entry.unsettled && entry.offer.spec.work_dir.is_some() => None,
             (None, _) if !entry.fetched => Some(Task::Fetch),
             (None, _) => match self.begin_run(cluster)? {
                 Ok(()) => Some(Task::Submit),
@@ -324,6 +334,19 @@ impl Hosted {
                     finish.outputs = outputs;
                 }
                 self.entry.collected = true;
+            }
+            (Task::Collect { .. }, Done::Failed(cause))
+                if self.backoff.failures == Backoff::HOPELESS =>
+            {
+                if let Some(Outcome::Finished(finish)) = &mut self.entry.outcome {
+                    finish.failure.get_or_insert(Failure::OutputsUncollected);
+                    finish.message = format!(
+                        "{}, but its files are left on the cluster: {cause}",
+                        finish.message
+                    );
+                }
+                (self.entry.collected, self.entry.keep_files) = (true, true);
+                self.backoff = Backoff::default();
             }
             (task, result) => self.run_task_done(task, result, now),
         }

@@ -42,6 +42,8 @@ impl Run {
 pub enum BatchState {
     /// Queued, running, or in any state that is not known to be final.
     Live,
+    /// Queued, but over a limit that will keep it from ever starting.
+    Barred(String),
     TimedOut,
     NodeFailed,
     /// In some other final state, with the batch system's word for it.
@@ -128,7 +130,7 @@ impl Hosted {
         else {
             return;
         };
-        let (native_id, state) = found.unzip();
+        let (native_id, mut state) = found.unzip();
         if native_id.is_some() {
             current.attempt.native_id = native_id;
             if current.stage == Stage::Submitting {
@@ -136,17 +138,25 @@ impl Hosted {
                 self.backoff = super::Backoff::default();
             }
         }
+        if let Some(BatchState::Barred(why)) = state {
+            self.leave(Leaving::Returned { refusal: Some(why) });
+            state = Some(BatchState::Live);
+        }
         self.seen.gone = (state != Some(BatchState::Live)).then_some(state);
     }
 
     /// Whether only a new survey can move things on.
-    pub fn awaits_survey(&self) -> bool {
+    pub fn awaits_survey(&self, now: Moment) -> bool {
         let idle = self.busy.is_none() && self.entry.outcome.is_none();
-        idle && self.entry.run.as_ref().map_or(self.entry.runs > 0, |run| {
-            let unexplained = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
-            self.seen.gone.is_none()
-                && (run.stage == Stage::Submitting || run.stopping.is_some() || unexplained)
-        })
+        idle && self.entry.run.as_ref().map_or(
+            self.entry.runs > 0 && self.holding.left(now).is_some(),
+            |run| {
+                let unexplained =
+                    self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
+                self.seen.gone.is_none()
+                    && (run.stage == Stage::Submitting || run.stopping.is_some() || unexplained)
+            },
+        )
     }
 
     pub(super) fn run_task_done(&mut self, task: Task, result: Done, now: Moment) {
@@ -169,7 +179,7 @@ impl Hosted {
             (Task::Hold, Done::Held) => run.stopping = Some(Ending::Withdrawn),
             (Task::Hold, Done::Ok) => {
                 run.withdrawing = false;
-                self.order = Order::Continue;
+                (self.order, self.changed) = (Order::Continue, now);
             }
             (Task::Dismiss { .. }, Done::Ok) => self.seen.dismissed = true,
             _ => {}
@@ -322,6 +332,9 @@ impl Hosted {
                 Failure::MaxRunTime,
                 "the job has run for maxRunTime, which is twice its walltime unless set",
             ),
+            Ending::Withdrawn if forbidden => {
+                Finish::restart_forbidden("its cluster had to give the job up")
+            }
             Ending::Withdrawn | Ending::Cancelled
                 if entry.leaving.is_some() || entry.farewell.is_some() =>
             {
