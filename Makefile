@@ -1,4 +1,4 @@
-SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo $(wildcard e2e/lab.d/*.sh)
+SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo
 
 # The end-to-end tests enter the lab's namespaces, which takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
@@ -21,7 +21,7 @@ lint:
 	@e2e/install build lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
-	shellcheck --external-sources $(SCRIPTS)
+	shellcheck --external-sources --check-sourced $(SCRIPTS)
 	.tools/python/bin/ruff check --quiet --no-cache e2e
 	.tools/python/bin/mypy --strict --cache-dir .tools/mypy e2e/conda_tools.py
 	@! cargo tree --locked --edges normal --prefix none -p decent-agent -p decent-ckpt | grep -E '^(kube|k8s-openapi)' \

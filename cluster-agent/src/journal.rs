@@ -78,3 +78,33 @@ pub fn forget_old(layout: &Layout) -> decent_store::Result<()> {
         .filter(|(_, path)| age(path) > Some(MEMORY))
         .try_for_each(|(_, path)| disk::remove_file(path))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = include_str!("../fixtures/journal-1.json");
+
+    fn load_one(text: &str) -> Result<Vec<Entry>> {
+        let dir = tempfile::tempdir().unwrap();
+        let layout = Layout::claim(dir.path()).unwrap();
+        std::fs::write(layout.journal().join("entry"), text).unwrap();
+        load(&layout)
+    }
+
+    #[test]
+    fn an_entry_of_format_1_opens_whole() {
+        let entries = load_one(FORMAT_1).unwrap();
+        assert_eq!(
+            serde_json::json!(entries[0]),
+            serde_json::from_str::<serde_json::Value>(FORMAT_1).unwrap()
+        );
+    }
+
+    #[test]
+    fn an_entry_that_cannot_be_read_stops_the_agent_and_is_not_skipped() {
+        let later = load_one(&FORMAT_1.replace("\"format\": 1", "\"format\": 2"));
+        assert!(later.unwrap_err().to_string().contains("has format 2"));
+        assert!(load_one(&FORMAT_1[..500]).unwrap_err().to_string().contains("journal/entry"));
+    }
+}

@@ -118,6 +118,8 @@ impl Cluster for &Agent {
         let mut planned = None;
         self.view.load.send_if_modified(|load| {
             let Ok(load) = load else { return false };
+            // The profile may be newer than the survey.
+            load.limits = load.limits.and(profile.limits);
             planned
                 .insert(plan::attempt(spec, load, done, fruitless))
                 .as_ref()

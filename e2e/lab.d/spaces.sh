@@ -66,7 +66,7 @@ entry() {
     ENTRY=(nsenter --target "$(<"$(space "$1")")" --net --uts --mount "${@:2}" env -i
         "PATH=$D/$site/bin:$PATH" "HOME=$D/$site/home" USER=root LANG=C.UTF-8
         "SLURM_CONF=$D/$site/slurm.conf" "KUBECONFIG=$D/$site/admin.kubeconfig"
-        OMPI_MCA_btl=tcp\,self OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
+        "OMPI_MCA_btl=tcp,self" OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
         OMPI_MCA_btl_tcp_if_include=192.168.0.0/24 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1)
 }
 

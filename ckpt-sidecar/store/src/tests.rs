@@ -241,3 +241,25 @@ fn a_link_into_the_directory_follows_it() {
     dirs.restore(saved).unwrap();
     assert_eq!(fs::read_to_string(dirs.out.join("top/steps/latest")).unwrap(), "saved");
 }
+
+#[test]
+fn a_snapshot_of_format_1_opens_whole() {
+    let (dirs, pack) = (scratch(), b"headtail");
+    let file = json!({"File": {"mode": 0o640, "modified": 1_000_000_000, "extents": [[0, 4, 4], [0, 0, 4]]}});
+    let entries = json!([
+        {"path": "d", "kind": {"Dir": {"mode": 0o755}}},
+        {"path": [100, 47, 233], "kind": file},
+        {"path": "l", "kind": {"Link": [100, 47, 233]}},
+    ]);
+    let json = json!({"format": 1, "entries": entries, "chunks": [Digest::of(pack)]}).to_string();
+    let manifest = Digest::of(json.as_bytes());
+    fs::create_dir(&dirs.objects).unwrap();
+    for (name, raw) in [
+        (Digest::of(pack).to_string(), &pack[..]),
+        (format!("{manifest}.manifest"), json.as_bytes()),
+    ] {
+        fs::write(dirs.objects.join(name), zstd::bulk::compress(raw, 1).unwrap()).unwrap();
+    }
+    dirs.restore(Snapshot { manifest, files: 2, bytes: 8 }).unwrap();
+    assert_eq!(fs::read_to_string(dirs.out.join("l")).unwrap(), "tailhead");
+}

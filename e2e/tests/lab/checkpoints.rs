@@ -202,8 +202,10 @@ fn a_snapshot_that_does_not_fit_gives_its_room_back_and_the_job_goes_on() {
         "a",
         "mkdir -p ~/.decentsched/jobs; mount -t tmpfs -o size=24m tmpfs ~/.decentsched/jobs",
     );
-    let script = "set -e; head -c 16M /dev/urandom >big; decent-ckpt commit; head -c 6M /dev/urandom >more; rm big more; echo done >out; decent-ckpt commit";
+    let script = "set -e; head -c 16M /dev/urandom >big; decent-ckpt commit; head -c 6M /dev/urandom >more; until [[ -e ~/go ]]; do sleep 0.1; done; rm big more; echo done >out; decent-ckpt commit";
     submit(&lab, "tight", json!({"script": script, "checkpoint": {}}));
+    lab.await_status("a", "tight", |status| status.holding(CheckpointsFailing).is_some());
+    lab.shell("a", "touch ~/go");
     let status = lab.await_phase("a", "tight", Phase::Succeeded);
     assert_eq!((status.attempts.len(), status.generations), (1, 1));
     assert_says(&lab.decent("a", "logs tight").unwrap(), "No space left on device");

@@ -90,6 +90,9 @@ fn a_paused_job_that_has_not_been_replaced_resumes_on_every_node() {
 fn a_job_whose_pause_outlasts_its_allocation_restarts_from_its_checkpoint_without_a_retry() {
     let (lab, ledger) = (own_lab("--sites 1 --backend local"), Ledger::new());
     lab.patch("a", "subsystem/a", json!({"profile": {"limits": {"maxWalltime": "16s"}}})).unwrap();
+    until("the agent to hear", || {
+        lab.try_shell("a", "grep 16s ~/.decentsched/profile.json").is_ok()
+    });
     let mut spec = ledger.counter("late", 1, 0);
     (spec["failover"], spec["lease"], spec["retries"]) =
         ("Automatic".into(), "5s".into(), 0.into());

@@ -2,10 +2,10 @@
 //! every cluster must be left clean. `SEEDS=17..18` replays one history, and prints its statuses.
 
 use crate::world::*;
-use decent_model::Phase;
+use decent_model::{ConditionKind, Failure, Phase};
 use decent_protocol::{
     ending::Facts,
-    hosted::BatchState,
+    hosted::{BatchState, Task},
     lease::{MAX_DRIFT, renewal_interval},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -331,4 +331,29 @@ fn the_checker_catches_a_witness_that_breaks_its_promise() {
         Simulation::new(seed, Some(Sabotage::NoPromise)).run(false, &mut Tally::default()).err()
     };
     assert_eq!((0..2000).find_map(run), Some("the job ran on two clusters at once"));
+}
+
+#[test]
+fn a_job_whose_outputs_cannot_be_read_says_so_and_in_the_end_fails_with_its_files_kept() {
+    let mut simulation =
+        Simulation { fault: 0.0, loss: 0.0, delay: 0.0, ..Simulation::new(0, None) };
+    let (mut stalled, mut kept) = (false, None);
+    while kept.is_none() && simulation.world.time < Duration::from_secs(1200) {
+        simulation.step();
+        let (clock, world) = (simulation.world.clock(1, 1), &mut simulation.world);
+        stalled |= world
+            .stored
+            .holding(ConditionKind::Stalled)
+            .is_some_and(|stall| stall.reason == "AgentTrouble");
+        match world.clusters[1].held.get(&1).and_then(|held| held.task) {
+            Some(Task::Collect { .. }) => world.clusters[1].work(1, true, clock),
+            Some(Task::Clean { keep_files }) => kept = Some(keep_files),
+            _ => {}
+        }
+    }
+    let status = &simulation.world.stored;
+    assert_eq!(
+        (stalled, kept, status.reason, status.exit_code),
+        (true, Some(true), Some(Failure::OutputsUncollected), Some(0))
+    );
 }
