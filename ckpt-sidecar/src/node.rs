@@ -97,6 +97,8 @@ pub fn run(dir: &Path, heartbeat: Duration) -> Result<()> {
                         (held, paused) = (true, true);
                         family.pause(HOLD_PATIENCE)
                     }
+                    Action::Stirred if held => family.pause(Duration::ZERO),
+                    Action::Stirred => 0,
                     Action::Release => {
                         held = false;
                         0

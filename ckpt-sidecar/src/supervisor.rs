@@ -305,7 +305,12 @@ impl<'a> Supervisor<'a> {
             self.listen(Duration::from_millis(5));
         }
         let snapshot = self.files.snapshot(answer.keep_from);
-        self.crew.order(Action::RollCall);
+        let snapshot = match self.crew.order(Action::Stirred) {
+            Some(1..) => {
+                Err(anyhow!("a process of the job started while its files were being saved"))
+            }
+            _ => snapshot,
+        };
         self.listen(Duration::ZERO);
         (self.last_checkpoint, self.cost) = (now(), Some(began.until(now())));
         self.answered_request.clone_from(&answer.checkpoint_request);

@@ -23,6 +23,8 @@ pub enum Action {
     RollCall,
     /// Pause until released. The count is of the processes that would not stop.
     Hold,
+    /// The count is of the processes that have run since, having been launched or woken from outside.
+    Stirred,
     Release,
     /// Write the job's open files through to the file server. The count is 1 until that is done.
     Flush,

@@ -362,3 +362,39 @@ fn users_text_stays_text_and_links_lead_nowhere() {
         (vec![name.to_owned(), "secret".into()], vec![name.to_owned()])
     );
 }
+
+#[test]
+fn each_tenant_runs_as_its_own_agents_account_which_needs_no_root() {
+    let lab = own_lab("--sites 1 --nodes 2");
+    let (dir, built) = (lab.dir.join("a/guest"), binaries());
+    let token = lab.shell("a", "decent-operator invite a --agent guest --address 127.0.0.1:7443");
+    let (dir, built) = (dir.display(), built.display());
+    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/decent-{{agent,ckpt}} {dir}"));
+    let agent =
+        format!("cd {dir}; HOME={dir} setpriv --reuid nobody --regid nogroup --clear-groups");
+    lab.shell("a", &format!("{agent} ./decent-agent enrol <<<{token}"));
+    lab.shell(
+        "a",
+        &format!("{agent} setsid -f ./decent-agent run --poll 1s >>log 2>&1 </dev/null"),
+    );
+    let tenants = json!([{"site": "a", "namespaces": ["default"], "agent": "guest"}]);
+    lab.patch("a", "subsystem/a", json!({"tenants": tenants})).unwrap();
+
+    let script = "srun id -un 2>/dev/null; ! ls ~/../home/.decentsched 2>/dev/null || exit 9
+        mkdir -p locked/in; echo kept >locked/in/file; chmod -R a-w locked
+        srun bash -c 'until [[ -e ~/go ]]; do sleep 0.1; done' 2>/dev/null";
+    let policy = json!({"crashSafe": true, "interval": "1s"});
+    submit(
+        &lab,
+        "modest",
+        json!({"script": script, "shapes": [{"nodes": 2, "walltime": "1h"}], "checkpoint": policy}),
+    );
+    lab.await_status("a", "modest", |status| status.checkpoint.is_some());
+    lab.shell("a", &format!("touch {dir}/go"));
+    lab.await_phase("a", "modest", Phase::Succeeded);
+    assert_eq!(lab.decent("a", "logs modest").unwrap(), "nobody\nnobody\n");
+    assert_eq!(read(lab.outputs("a", "modest"), "locked/in/file"), "kept\n");
+    until("its files to be cleaned", || {
+        files(lab.dir.join("a/guest/.decentsched/jobs")).is_empty()
+    });
+}

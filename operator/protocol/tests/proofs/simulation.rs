@@ -6,7 +6,7 @@ use decent_model::{ConditionKind, Failure, Phase};
 use decent_protocol::{
     ending::Facts,
     hosted::{BatchState, Task},
-    lease::{MAX_DRIFT, renewal_interval},
+    lease::{MAX_DRIFT, Moment, PAUSE_ALLOWANCE, renewal_interval},
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::time::Duration;
@@ -38,6 +38,8 @@ struct Simulation {
     fault: f64,
     loss: f64,
     delay: f64,
+    /// How long a supervisor takes to pause its node.
+    slowness: Duration,
 }
 
 #[derive(Default, Debug, PartialEq)]
@@ -67,7 +69,9 @@ impl Simulation {
             random.random_range(0.0..0.4),
             random.random_range(0.0..0.8),
         );
-        Self { world, random, until: Default::default(), fault, loss, delay }
+        let slowness =
+            PAUSE_ALLOWANCE.mul_f64((1.0 - MAX_DRIFT) * f64::from(random.random_range(0..2)));
+        Self { world, random, until: Default::default(), fault, loss, delay, slowness }
     }
 
     fn is_out(&self, what: Outage, site: usize) -> bool {
@@ -210,7 +214,7 @@ impl Simulation {
                 allocation.ask(head);
                 allocation.listen(head, node);
             }
-            if allocation.runs(name, node, checker) {
+            if allocation.runs(name, Moment(node.0.saturating_sub(self.slowness)), checker) {
                 seen.0 = true;
                 allocation.work += 1;
                 if allocation.work >= WORK {
