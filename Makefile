@@ -3,7 +3,7 @@ SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo
 # The end-to-end tests enter the lab's namespaces, which takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
-.PHONY: build demo test lint proofs chaos bench crds
+.PHONY: build demo test lint test-build proofs chaos bench crds
 
 build:
 	@e2e/install build
@@ -13,9 +13,13 @@ build:
 demo: build
 	@DECENT_BIN=$(CURDIR)/target/release e2e/demo
 
-test: lint
-	@e2e/install lab
-	cargo test $(AS_ROOT) --locked --workspace --no-fail-fast -- --test-threads 4
+# `cargo test` alone does not build the other crates' binaries, which the lab runs.
+test-build:
+	@e2e/install build lab
+	cargo build --locked --workspace --all-targets
+
+test: lint test-build
+	cargo test $(AS_ROOT) --locked --workspace --no-fail-fast -- --test-threads 4 $(ONLY)
 
 lint:
 	@e2e/install build lint
@@ -30,8 +34,7 @@ lint:
 proofs:
 	MODEL_BUDGET=3,4,1,1 SEEDS=0..100000 cargo test --locked --workspace --test proofs -- --nocapture --test-threads 1
 
-chaos:
-	@e2e/install lab
+chaos: test-build
 	CHAOS_JOBS=300 CHAOS_FAULTS=56 cargo test $(AS_ROOT) --locked --workspace --test lab chaos -- --nocapture
 
 bench: build

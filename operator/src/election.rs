@@ -3,7 +3,6 @@
 use crate::api::in_time;
 use anyhow::{Result, bail};
 use decent_link::now;
-use decent_model::Name;
 use decent_protocol::{
     leadership::{Candidate, Move, RENEWAL, TERM},
     lease::Holding,
@@ -20,12 +19,12 @@ const LEASE: &str = "decentsched-operator";
 
 pub struct Election {
     leases: Api<Lease>,
-    me: Name,
+    me: String,
     holding: watch::Sender<Holding>,
 }
 
 impl Election {
-    pub fn new(client: kube::Client, namespace: &str, me: Name) -> Self {
+    pub fn new(client: kube::Client, namespace: &str, me: String) -> Self {
         Self { leases: Api::namespaced(client, namespace), me, holding: watch::Sender::default() }
     }
 
@@ -94,7 +93,7 @@ impl Election {
             let found = in_time(self.leases.get(LEASE))
                 .await
                 .ok()
-                .filter(|found| holder(found) == &*self.me)?;
+                .filter(|found| holder(found) == self.me)?;
             self.write(found, "").await.ok()
         };
         let _ = timeout(RENEWAL, release).await;

@@ -11,9 +11,9 @@ use crate::{
     witness::Witness,
 };
 use anyhow::{Context, Result};
-use decent_link::identity::Authority;
+use decent_link::identity::{Authority, random_secret};
 use decent_model::Name;
-use decent_store::disk;
+use decent_store::disk::{self, Outlives};
 use std::sync::Arc;
 use tokio::{
     net::TcpListener,
@@ -50,7 +50,7 @@ pub async fn serve(
         })?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let election = Arc::new(Election::new(client.clone(), &namespace, replica.clone()));
+    let election = Arc::new(Election::new(client.clone(), &namespace, candidate_name(&settings)?));
     let lead = async {
         election.won().await;
         start(client, vault, settings, election.clone()).await
@@ -63,6 +63,18 @@ pub async fn serve(
     }
     election.stand_down().await;
     Ok(())
+}
+
+/// The lock on the store keeps a name unique only among replicas that share it. One that was given
+/// another store by mistake must not take itself for the leader.
+fn candidate_name(Settings { store, replica, .. }: &Settings) -> Result<String> {
+    let path = store.join(format!("{replica}.name"));
+    if let Some(name) = disk::read_json(&path)? {
+        return Ok(name);
+    }
+    let name = format!("{replica}_{:.8}", random_secret()?);
+    disk::write_json(&path, &name, Outlives::PowerCut)?;
+    Ok(name)
 }
 
 /// Everything is read only now, as the leader, so that no earlier leader's work is missed.

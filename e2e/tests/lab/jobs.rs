@@ -181,7 +181,11 @@ fn deleting_a_guest_evicts_the_job_to_another_cluster() {
 #[test]
 fn a_started_job_can_be_cancelled_and_run_again_but_not_edited() {
     let lab = lab();
-    submit(&lab, "again", json!({"script": "echo first | tee out; sleep 1h"}));
+    submit(
+        &lab,
+        "again",
+        json!({"script": "echo first | tee out; sleep 1h", "placement": on(&["a"])}),
+    );
     until("its first line", || lab.decent("a", "logs again").is_ok_and(|log| log == "first\n"));
     let edit = |spec| lab.patch("a", "djob/again", spec);
     assert_says(&edit(json!({"script": "echo second"})).unwrap_err(), "spec.script: Invalid value");

@@ -89,9 +89,9 @@ fn a_paused_job_that_has_not_been_replaced_resumes_on_every_node() {
 #[test]
 fn a_job_whose_pause_outlasts_its_allocation_restarts_from_its_checkpoint_without_a_retry() {
     let (lab, ledger) = (own_lab("--sites 1 --backend local"), Ledger::new());
-    lab.patch("a", "subsystem/a", json!({"profile": {"limits": {"maxWalltime": "16s"}}})).unwrap();
+    lab.patch("a", "subsystem/a", json!({"profile": {"limits": {"maxWalltime": "28s"}}})).unwrap();
     until("the agent to hear", || {
-        lab.try_shell("a", "grep 16s ~/.decentsched/profile.json").is_ok()
+        lab.try_shell("a", "grep 28s ~/.decentsched/profile.json").is_ok()
     });
     let mut spec = ledger.counter("late", 1, 0);
     (spec["failover"], spec["lease"], spec["retries"]) =
@@ -156,6 +156,7 @@ fn sites_leave_and_join_and_one_that_accepts_no_connections_takes_part() {
     let lab = own_lab("--backend local");
     let peer_b: Value = serde_json::from_str(&lab.kubectl("a", "get subsystem b -o json")).unwrap();
     lab.kubectl("a", "delete subsystem b");
+    lab.kubectl("b", "wait --timeout=60s --for=condition=Ready=False subsystem/a");
     lab.apply("b", &job("inward", json!({"script": "true", "placement": on(&["a"])})));
     let refused = |status: &JobStatus| {
         status

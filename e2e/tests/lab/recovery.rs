@@ -55,13 +55,13 @@ fn a_standby_takes_over_from_a_frozen_leader_which_then_resigns() {
             "-n decentsched get lease decentsched-operator -o jsonpath={.spec.holderIdentity}",
         )
     };
-    assert_eq!(leader(), "operator");
+    assert!(leader().starts_with("operator_"));
 
     let first = lab.pid("a", "operator");
     signal(first, Signal::STOP);
     submit(&lab, "meanwhile", json!({"script": "true", "placement": on(&["c"])}));
     assert_eq!(lab.await_phase("a", "meanwhile", Phase::Succeeded).attempts.len(), 1);
-    assert_eq!(leader(), "replica");
+    assert!(leader().starts_with("replica_"));
     signal(first, Signal::CONT);
     until("the old leader to exit", || !Path::new(&format!("/proc/{first}")).exists());
     assert_says(&read(lab.dir.join("a"), "operator.log"), "another replica has become the leader");
@@ -118,7 +118,7 @@ fn an_origin_restored_from_an_old_backup_runs_nothing_twice_and_deletes_no_resul
     }
     ["moved", "newer"].iter().for_each(|job| ledger.await_step(job));
     ["moved", "newer"].iter().for_each(|job| ledger.finish(job));
-    assert_eq!(lab.await_phase("a", "moved", Phase::Succeeded).placements, 2);
+    assert_eq!(clusters(&lab.await_phase("a", "moved", Phase::Succeeded)), ["b", "c"]);
     ledger.assert_never_doubled("moved");
     assert_eq!(read(lab.outputs("a", "newer-done"), "result"), "kept\n");
     until("the newer job's result to be kept on its cluster", || {

@@ -201,7 +201,7 @@ fn a_peer_that_sends_nonsense_harms_no_other_job() {
 #[test]
 fn tokens_are_used_once_and_certificates_renew_themselves_until_they_are_revoked() {
     let lab = own_lab("--sites 1 --backend local");
-    fs::write(lab.dir.join("a/operator.options"), "--certificate-life=6s").unwrap();
+    fs::write(lab.dir.join("a/operator.options"), "--certificate-life=20s").unwrap();
     lab.ctl("kill-operator a");
     lab.ctl("start a");
     let enrol = |dir: &str, token: &str| {
@@ -216,7 +216,7 @@ fn tokens_are_used_once_and_certificates_renew_themselves_until_they_are_revoked
     assert_says(&enrol("thief", &token).unwrap_err(), "the token has already been used");
 
     until("a short-lived certificate", || {
-        agent_credentials(&lab, "a").certificate.time_left().unwrap() < Duration::from_secs(7)
+        agent_credentials(&lab, "a").certificate.time_left().unwrap() < Duration::from_secs(21)
     });
     let old = agent_credentials(&lab, "a");
     until("it to expire", || {

@@ -21,7 +21,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     sync::{Arc, Mutex},
 };
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 /// Marks the objects that the operator made, and so may remove.
 const AUTOMATIC_LABEL: &str = "decentsched.io/automatic";
@@ -36,6 +36,7 @@ pub struct Catalogue {
     items: Mutex<HashMap<JobName, Vec<Item>>>,
     to_review: Mutex<BTreeSet<JobName>>,
     alarm: Notify,
+    listed: watch::Sender<bool>,
 }
 
 #[derive(Clone)]
@@ -63,6 +64,10 @@ impl Item {
 }
 
 impl Catalogue {
+    async fn loaded(&self) {
+        let _ = self.listed.subscribe().wait_for(|listed| *listed).await;
+    }
+
     fn put(&self, Checkpoint { metadata, spec, status }: Checkpoint) -> Option<JobName> {
         let job = (metadata.namespace.as_ref()?.parse().ok()?, spec.job);
         let automatic =
@@ -101,7 +106,7 @@ pub fn review(site: &Site, namespace: &Name, name: &str) {
 }
 
 pub async fn run(site: Arc<Site>) {
-    let (catalogue, listed) = (&site.origin.catalogue, Notify::new());
+    let catalogue = &site.origin.catalogue;
     let watch = api::watch(
         Api::all(site.client.clone()),
         watcher::Config::default(),
@@ -120,11 +125,11 @@ pub async fn run(site: Arc<Site>) {
                 !items.is_empty()
             }),
             Change::Unreadable(_) => {}
-            Change::Listed => listed.notify_one(),
+            Change::Listed => drop(catalogue.listed.send_replace(true)),
         },
     );
     let work = async {
-        listed.notified().await;
+        catalogue.loaded().await;
         // An earlier process may have died between recording a generation and cataloguing it.
         for job in site
             .origin
@@ -321,6 +326,7 @@ async fn prune(site: &Site, job: &JobName, uid: &Name) -> Result<()> {
 
 /// Removes the Checkpoints of a deleted job whose files are about to go.
 pub async fn expire(site: &Site, uid: &Name) -> Result<()> {
+    site.origin.catalogue.loaded().await;
     let all = |(job, items): (&JobName, &Vec<Item>)| {
         items
             .iter()

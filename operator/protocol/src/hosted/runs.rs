@@ -9,6 +9,10 @@ use crate::{
 use decent_model::*;
 use decent_scheduler::plan::Plan;
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+/// How long a batch system may take to say why it ended a job.
+const WINDING_DOWN: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Run {
@@ -245,9 +249,8 @@ impl Hosted {
             (record, gone) => {
                 // A sidecar's record may come late, and a batch system may be slow to name the cause.
                 let whole_story = gone.is_some() && (record.is_some() || !launched);
-                if !whole_story
-                    && now < *self.seen.give_up_at.get_or_insert(now + cluster.spool_delay())
-                {
+                let patience = if record.is_some() { WINDING_DOWN } else { cluster.spool_delay() };
+                if !whole_story && now < *self.seen.give_up_at.get_or_insert(now + patience) {
                     return None;
                 }
                 let (ending, message) = match gone {
