@@ -76,6 +76,8 @@ fn an_origin_restored_from_an_old_backup_runs_nothing_twice_and_deletes_no_resul
     let (lab, ledger) = (own_lab("--backend local"), Ledger::new());
     for job in ["finished", "moved"] {
         start_on(&lab, job, ledger.counter(job, 1, 0), "b", &["c"]);
+        // With a checkpoint in the backup, the restored origin has cause to tidy the job's store.
+        lab.await_status("a", job, |status| status.checkpoint.is_some());
     }
     let mut waiting = ledger.counter("unplaced", 1, 5);
     waiting["placement"] = on(&["nowhere"]);

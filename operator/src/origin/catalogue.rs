@@ -1,7 +1,7 @@
 //! Checkpoint objects: one for each of a job's latest generations, and those that users create to
 //! ask for one. What no object and no status names is removed from the store.
 
-use super::{archive::Record, drive};
+use super::{archive::Record, drive, table::Tracked};
 use crate::{
     api::{self, Change, in_time, unless},
     site::Site,
@@ -308,9 +308,9 @@ async fn prune(site: &Site, job: &JobName, uid: &Name) -> Result<()> {
         return Ok(());
     };
     let arriving = arriving.lock_owned().await;
-    let Some(mut keep) =
-        site.origin.table().jobs.get(uid).map(|job| job.needs().collect::<Vec<_>>())
-    else {
+    // A status from a backup does not name what was delivered after it, such as the job's result.
+    let needs = |job: &Tracked| (!job.wishes.on_hold).then(|| job.needs().collect::<Vec<_>>());
+    let Some(mut keep) = site.origin.table().jobs.get(uid).and_then(|job| needs(job)) else {
         return Ok(());
     };
     keep.extend(
