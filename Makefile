@@ -3,6 +3,9 @@ SCRIPTS := .ci/run e2e/lab e2e/install e2e/demo
 # The end-to-end tests enter the lab's namespaces, which takes root.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner="sudo -E"')
 
+# The folder of workload logs that the benchmarks replay.
+TRACES ?= ../shared/traces
+
 .PHONY: build demo test lint test-build proofs chaos bench crds
 
 build:
@@ -39,7 +42,7 @@ chaos: test-build
 
 bench: build
 	@e2e/install lab
-	target/release/decent-bench
+	TRACES=$(TRACES) target/release/decent-bench $(ONLY)
 
 crds:
 	UPDATE_CRDS=1 cargo test --workspace --lib the_committed_yaml

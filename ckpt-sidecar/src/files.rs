@@ -69,11 +69,12 @@ impl<'a> Files<'a> {
             .inspect_err(|_| drop(self.store.retain(&kept, &[])))?)
     }
 
-    /// Numbers a snapshot that was taken after the job had run for `ran` in this attempt.
+    /// Numbers a snapshot that was taken after the job had run for `ran` in this attempt, and
+    /// that kept it from running for `cost`.
     pub fn adopt(
         &mut self,
         snapshot: Snapshot,
-        ran: Duration,
+        (ran, cost): (Duration, Duration),
         request: Option<Name>,
     ) -> Generation {
         let spec = self.spec;
@@ -92,6 +93,7 @@ impl<'a> Files<'a> {
             ),
             snapshot,
             progress: piece::advance(before, ran, spec.plan.size.walltime),
+            millis: Some(cost.as_millis().try_into().unwrap_or(u32::MAX)),
             request,
         };
         self.kept.push(generation.clone());

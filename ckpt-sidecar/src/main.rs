@@ -6,6 +6,7 @@
 //!                        └─▶ the user's script ◀┘
 //! ```
 
+mod attempt;
 mod clamp;
 mod commit;
 mod crew;
@@ -48,7 +49,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Commit => commit::request(),
-        Command::Run { dir } => supervisor::run(&dir),
+        Command::Run { dir } => attempt::run(&dir),
         Command::Node { dir, heartbeat_ms } => {
             node::run(&dir, std::time::Duration::from_millis(heartbeat_ms))
         }

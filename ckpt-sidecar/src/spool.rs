@@ -19,6 +19,9 @@ use std::{
     time::Duration,
 };
 
+/// The longest that a run keeps its nodes after its end.
+const LINGER: Duration = Duration::from_secs(5);
+
 #[derive(Clone)]
 pub struct Spool(Arc<Shared>);
 
@@ -125,6 +128,20 @@ impl Spool {
             Holding::Nothing
         } else {
             known.gate.holding().min(Holding::Until(known.touched + SPOOL_SILENCE))
+        }
+    }
+
+    /// Keeps the allocation while the agent resizes queued jobs for its nodes, if it has asked for that.
+    pub fn linger(&self) {
+        let (until, (events, _)) = (now() + LINGER, mpsc::channel());
+        let asked = self.answer().linger;
+        while asked
+            && now() < until
+            && self.0.dir.exists()
+            && self.listen(&events).is_ok()
+            && !self.answer().stop
+        {
+            thread::sleep(Duration::from_millis(20));
         }
     }
 

@@ -1,21 +1,20 @@
-//! The life of one attempt: wait for leave, restore, launch, checkpoint, and record the end.
+//! The life of one attempt: wait for leave, restore, launch, checkpoint, and judge the end.
 
 use crate::{
-    commit::Requests, crew::Crew, files::Files, launch, now, processes::Family, spool::Spool,
-    talk::Action,
+    attempt::setup_failed, commit::Requests, crew::Crew, files::Files, launch, now,
+    processes::Family, spool::Spool, talk::Action,
 };
-use anyhow::{Context, Result, anyhow, ensure};
-use decent_model::{CheckpointPolicy, Ending, Name};
+use anyhow::{Result, anyhow, ensure};
+use decent_model::{CheckpointPolicy, Name};
 use decent_protocol::{
     ending::Facts,
     lease::Moment,
-    spool::{FORMAT, RunEnd, RunSpec, SPEC_FILE},
+    spool::{RunEnd, RunSpec},
 };
 use decent_scheduler::{interval, piece};
 use decent_store::disk::{self, Outlives};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
 use std::{
-    fs::File,
     io::Write,
     os::unix::process::ExitStatusExt,
     path::Path,
@@ -25,7 +24,7 @@ use std::{
     time::Duration,
 };
 
-const TICK: Duration = Duration::from_millis(500);
+pub const TICK: Duration = Duration::from_millis(500);
 const SUSPENSION: Duration = Duration::from_secs(10);
 
 pub enum Event {
@@ -36,50 +35,7 @@ pub enum Event {
     CrewLost,
 }
 
-pub fn run(dir: &Path) -> Result<()> {
-    let spec: RunSpec =
-        disk::read_json(&dir.join(SPEC_FILE))?.context("the agent no longer wants this attempt")?;
-    ensure!(
-        spec.format == FORMAT,
-        "the agent wrote format {}, and this sidecar reads {FORMAT}",
-        spec.format
-    );
-    File::create_new(dir.join("claimed")).context("this attempt has been started before")?;
-    let script = launch::write_script(dir, &spec);
-
-    let (sender, events) = mpsc::channel();
-    let (mut signals, terminated) =
-        (signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])?, sender.clone());
-    thread::spawn(move || signals.forever().try_for_each(|_| terminated.send(Event::Terminated)));
-    let spool = Spool::start(dir, &spec, sender.clone());
-
-    let started =
-        script.and_then(|()| Supervisor::new(dir, &spec, spool.clone(), (sender, events)));
-    let (end, crew) = match started {
-        Ok(mut supervisor) => (supervisor.supervise(), Some(supervisor.crew)),
-        Err(error) => (setup_failed(&error), None),
-    };
-    // The record is worth a wait: without it, a job that has finished runs again.
-    let mut tries = 0;
-    while let Err(error) = spool.tell(Outlives::PowerCut, |state| state.end = Some(end.clone())) {
-        tries += 1;
-        ensure!(tries < 60 && !error.is_not_found(), "cannot record the attempt's end: {error}");
-        thread::sleep(Duration::from_secs(1));
-    }
-    crew.into_iter().for_each(Crew::dismiss);
-    Ok(())
-}
-
-fn setup_failed(error: &anyhow::Error) -> RunEnd {
-    RunEnd {
-        ending: Ending::SetupFailed,
-        exit_code: None,
-        message: format!("{error:#}"),
-        all_stopped: true,
-    }
-}
-
-struct Supervisor<'a> {
+pub struct Supervisor<'a> {
     dir: &'a Path,
     spec: &'a RunSpec,
     policy: CheckpointPolicy,
@@ -101,12 +57,20 @@ struct Supervisor<'a> {
     last_checkpoint: Moment,
     cost: Option<Duration>,
     answered_request: Option<Name>,
+    /// Since when the job has been kept from its work for the checkpoint in hand.
+    halted: Option<Moment>,
+    /// The request to reshape that stands has been tried.
+    tried_reshape: bool,
+    /// The last try at a checkpoint worked.
+    is_current: bool,
 }
 
 impl<'a> Supervisor<'a> {
-    fn new(
+    /// The allocation `began` a while ago.
+    pub fn new(
         dir: &'a Path,
         spec: &'a RunSpec,
+        began: Moment,
         spool: Spool,
         events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
     ) -> Result<Self> {
@@ -120,26 +84,31 @@ impl<'a> Supervisor<'a> {
             spool,
             files: Files::new(dir, spec),
             events,
-            facts: Facts::default(),
+            facts: Facts { was_paused: began.until(now()) > piece::SLOW_START, ..Facts::default() },
             crew_lost: false,
             exit: None,
             listeners: 0,
-            deadline: now() + piece.limit.saturating_sub(piece.margin),
+            deadline: began + piece.limit.saturating_sub(piece.margin),
             ran: Duration::ZERO,
             counted: None,
             last_checkpoint: now(),
             cost: None,
             answered_request: None,
+            halted: None,
+            tried_reshape: false,
+            is_current: false,
         })
     }
 
-    fn supervise(&mut self) -> RunEnd {
+    /// The crew is handed back, to be dismissed once the end is on record.
+    pub fn supervise(mut self) -> (RunEnd, Option<Crew>) {
         let result = self.lifetime();
         self.wind_up();
-        match result {
+        let end = match result {
             Err(error) if !self.facts.dismissed && !self.facts.interrupted => setup_failed(&error),
             _ => self.facts.judge(),
-        }
+        };
+        (end, Some(self.crew))
     }
 
     fn lifetime(&mut self) -> Result<()> {
@@ -244,14 +213,23 @@ impl<'a> Supervisor<'a> {
                 self.last_checkpoint();
                 return false;
             }
-            if self.is_leased() && self.is_checkpoint_due() {
-                if self.policy.crash_safe {
-                    self.checkpoint_paused();
-                } else if self.policy.can_stop() && !self.facts.asked_to_stop {
-                    let saved = self.stop_and_checkpoint();
-                    if self.facts.asked_to_stop && self.exit.is_some() {
-                        return saved;
-                    }
+            let asked = self.spool.answer().reshape;
+            self.tried_reshape &= asked;
+            let reshape = asked && !self.tried_reshape;
+            if self.is_leased() && (reshape || self.is_checkpoint_due()) {
+                self.tried_reshape = asked;
+                // A job that can save on request loses nothing, where a crashSafe one loses what it
+                // has not yet written.
+                let stops = self.policy.can_stop() && (reshape || !self.policy.crash_safe);
+                let mut saved = false;
+                if stops && !self.facts.asked_to_stop {
+                    saved = self.stop_and_checkpoint();
+                    self.facts.reshaped = reshape && saved && self.is_current;
+                } else if self.policy.crash_safe {
+                    self.facts.reshaped = self.checkpoint_paused(reshape);
+                }
+                if self.facts.reshaped || self.facts.asked_to_stop && self.exit.is_some() {
+                    return saved && !self.facts.reshaped;
                 }
             }
         }
@@ -270,7 +248,7 @@ impl<'a> Supervisor<'a> {
             self.stop_and_checkpoint();
         }
         if self.policy.crash_safe && self.exit.is_none() {
-            self.checkpoint_paused();
+            self.checkpoint_paused(true);
         }
     }
 
@@ -285,18 +263,26 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    fn checkpoint_paused(&mut self) {
+    /// True if it was to be the `last`, and worked. The job then stays paused until it is killed.
+    fn checkpoint_paused(&mut self, last: bool) -> bool {
+        self.halted = Some(now());
         match self.crew.order(Action::Hold) {
-            Some(0) => drop(self.checkpoint()),
+            Some(0) => self.checkpoint(),
             _ => self.checkpoint_failed(&anyhow!("some of the job's processes would not pause")),
         }
-        self.crew.order(Action::Release);
+        let ends = last && self.is_current && self.exit.is_none();
+        if !ends {
+            self.crew.order(Action::Release);
+        }
+        ends
     }
 
     /// Takes a snapshot, and keeps it unless something may have disturbed the job meanwhile: it can be
     /// failing because of a lost node, unaware.
-    fn checkpoint(&mut self) -> bool {
-        let (began, ran, answer) = (now(), self.ran, self.spool.answer());
+    fn checkpoint(&mut self) {
+        let (began, ran, answer) =
+            (self.halted.take().unwrap_or_else(now), self.ran, self.spool.answer());
+        self.is_current = false;
         // What other nodes have written may still be in their caches.
         while !self.spec.on_each_node.is_empty()
             && self.crew.order(Action::Flush) > Some(0)
@@ -315,19 +301,20 @@ impl<'a> Supervisor<'a> {
         (self.last_checkpoint, self.cost) = (now(), Some(began.until(now())));
         self.answered_request.clone_from(&answer.checkpoint_request);
         if self.is_cut_short() {
-            return false;
+            return;
         }
         let told = snapshot.and_then(|snapshot| {
-            let generation = self.files.adopt(snapshot, ran, answer.checkpoint_request);
+            let generation =
+                self.files.adopt(snapshot, (ran, began.until(now())), answer.checkpoint_request);
             Ok(self.spool.tell(Outlives::PowerCut, |state| {
                 (state.checkpoint, state.checkpoint_error) = (Some(generation), None)
             })?)
         });
-        told.inspect_err(|error| self.checkpoint_failed(error)).is_ok()
+        self.is_current = told.inspect_err(|error| self.checkpoint_failed(error)).is_ok();
     }
 
     fn checkpoint_failed(&mut self, error: &anyhow::Error) {
-        self.last_checkpoint = now();
+        (self.last_checkpoint, self.halted, self.is_current) = (now(), None, false);
         self.answered_request = self.spool.answer().checkpoint_request;
         let message = format!("{error:#}");
         let _ = launch::log(self.dir)
@@ -337,12 +324,14 @@ impl<'a> Supervisor<'a> {
 
     /// Asks the job to save and exit. True if it did, so that its files are fit to resume from.
     fn stop_and_checkpoint(&mut self) -> bool {
+        let asked = now();
         let stopped =
             self.stop().inspect_err(|error| self.checkpoint_failed(error)).unwrap_or(false);
         if stopped {
             self.crew.order(Action::Kill);
             self.probe();
             let _ = self.files.clear_stop_file();
+            self.halted = Some(asked);
             self.checkpoint();
         }
         stopped && !self.is_cut_short()

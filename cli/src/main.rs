@@ -1,8 +1,11 @@
 //! `decent`: what a user does beyond kubectl. It needs only a kubeconfig.
 
+mod explain;
 mod get;
 mod logs;
 mod results;
+mod simulate;
+mod table;
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, Parser, Subcommand};
@@ -13,7 +16,7 @@ use kube::{
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde_json::json;
-use std::{path::PathBuf, process::ExitCode};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 /// Work with DecentSched jobs.
 #[derive(Parser)]
@@ -60,6 +63,13 @@ enum Command {
         #[arg(long)]
         checkpoint: bool,
     },
+    /// Show the clusters and sizes that a job was placed among, and why each lost.
+    Explain {
+        #[arg(value_parser = job_name)]
+        job: String,
+    },
+    /// Replay a log, or a made-up workload, to see what DecentSched would gain. It needs no cluster.
+    Simulate(Box<simulate::Options>),
     /// Give your word that a job's cluster is gone, so that the job moves on. If it is in fact still
     /// running there, it will run twice.
     DeclareLost {
@@ -120,17 +130,26 @@ async fn main() -> ExitCode {
 }
 
 async fn run(Cli { cluster, command }: Cli) -> Result<()> {
-    let client = cluster.client().await?;
-    let desk = || results::Desk::new(client.clone(), &cluster.operator_namespace);
+    let desk = async || {
+        anyhow::Ok(results::Desk::new(cluster.client().await?, &cluster.operator_namespace))
+    };
+    let jobs = async || anyhow::Ok(Api::<Job>::default_namespaced(cluster.client().await?));
     match command {
-        Command::Logs { job, follow } => logs::print(&desk(), &job, follow).await,
-        Command::Get { job, dir, checkpoint } => get::fetch(desk(), &job, dir, checkpoint).await,
-        Command::DeclareLost { job } => declare_lost(client, &job).await,
+        Command::Logs { job, follow } => logs::print(&desk().await?, &job, follow).await,
+        Command::Get { job, dir, checkpoint } => {
+            get::fetch(desk().await?, &job, dir, checkpoint).await
+        }
+        Command::Explain { job: name } => {
+            let job = jobs().await?.get(&name).await.map_err(results::plainly)?;
+            let text = explain::explain(&name, &job.spec, &job.status.unwrap_or_default())?;
+            Ok(std::io::stdout().write_all(text.as_bytes())?)
+        }
+        Command::Simulate(options) => simulate::run(&options),
+        Command::DeclareLost { job } => declare_lost(jobs().await?, &job).await,
     }
 }
 
-async fn declare_lost(client: Client, name: &str) -> Result<()> {
-    let jobs = Api::<Job>::default_namespaced(client);
+async fn declare_lost(jobs: Api<Job>, name: &str) -> Result<()> {
     let job = jobs.get(name).await.map_err(results::plainly)?;
     let Some(placement) = job.status.and_then(|status| status.placement) else {
         bail!("the job {name} is on no cluster")

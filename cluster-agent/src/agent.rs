@@ -5,6 +5,7 @@ use crate::{
     bell, journal,
     layout::Layout,
     placement::{self, News},
+    planning::{self, Desk},
     renewal::Lanes,
     survey::{self, View},
     uplink::{self, Identity},
@@ -39,6 +40,7 @@ pub struct Agent {
     pub settings: Settings,
     pub identity: Identity,
     pub view: View,
+    pub desk: Desk,
     pub lanes: Lanes,
     pub uplink: Mutex<Option<Link>>,
     placements: Mutex<BTreeMap<PlacementId, mpsc::UnboundedSender<News>>>,
@@ -58,6 +60,7 @@ impl Agent {
             layout,
             backend,
             settings,
+            desk: Desk::default(),
             lanes: Lanes::default(),
             uplink: Mutex::default(),
             placements: Mutex::default(),
@@ -71,6 +74,7 @@ impl Agent {
             );
         }
         tokio::spawn(survey::keep_surveying(agent.clone()));
+        tokio::spawn(planning::keep_planning(agent.clone()));
         tokio::spawn(bell::listen(agent.clone()));
         tokio::spawn(uplink::stay_connected(agent.clone()));
         loop {

@@ -1,7 +1,7 @@
 //! `decent-agent`: runs jobs on one batch cluster, from a login node, as an ordinary user.
 //!
-//! Each placement is a task ([`placement`]) that drives the protocol's state machine. The other
-//! modules bring it news and do its work.
+//! Each placement is a task ([`placement`]) that drives the protocol's state machine. One
+//! [`planning`] task advises them all. The other modules bring news and do the work.
 
 mod agent;
 mod batch;
@@ -9,7 +9,9 @@ mod bell;
 mod journal;
 mod layout;
 mod placement;
+mod planning;
 mod renewal;
+mod round;
 mod staging;
 mod submission;
 mod survey;

@@ -2,11 +2,11 @@
 
 use crate::{agent::Agent, batch::Survey, journal, renewal, staging, submission};
 use decent_link::{blocking, now, sleep_until};
-use decent_model::PlacementId;
+use decent_model::{JobSpec, PlacementId};
 use decent_protocol::{
-    hosted::{BatchState, Done, Entry, Hosted, Task},
+    hosted::{Advice, BatchState, Cluster, Done, Entry, Hosted, Standing, Task, Want},
     lease::{Grant, Moment, renewal_interval},
-    spool::{ANSWER_FILE, LOG_FILE, STATE_FILE, SidecarState},
+    spool::{ANSWER_FILE, Answer, LOG_FILE, STATE_FILE, SidecarState},
     wire::{Report, Verdict},
 };
 use decent_store::disk::{self, Outlives};
@@ -22,6 +22,7 @@ pub enum News {
     Evict,
     Rang,
     Surveyed(Arc<Survey>, Moment),
+    Advised(Box<(Want, Advice)>),
     Inspect(oneshot::Sender<Box<Hosted>>),
 }
 
@@ -61,18 +62,38 @@ impl Asking {
     }
 }
 
+/// What the planner has been told, and what it has said.
+struct Counsel {
+    /// Without the parts that do not bear on planning.
+    spec: Arc<JobSpec>,
+    filed: Option<Want>,
+    advice: Option<Box<(Want, Advice)>>,
+    spool_delay: Duration,
+}
+
+impl Cluster for Counsel {
+    fn advice(&self, want: &Want) -> Option<Advice> {
+        self.advice.as_deref().filter(|advised| advised.0 == *want).map(|advised| advised.1.clone())
+    }
+
+    fn spool_delay(&self) -> Duration {
+        self.spool_delay
+    }
+}
+
 struct Driver {
     agent: Arc<Agent>,
     id: PlacementId,
     hosted: Hosted,
+    counsel: Counsel,
     saved: Option<Entry>,
     work: JoinSet<Finished>,
     origin: Asking,
     witness: Asking,
     /// `None` if the origin is owed a report even if nothing has changed.
     reported: Option<Report>,
-    /// The run, request and kind of answer last written.
-    answered: Option<(u32, u64, bool)>,
+    /// The last answer written, and its run.
+    answered: Option<(u32, Answer)>,
     shipped: staging::Shipped,
     logs_grew: bool,
 }
@@ -82,7 +103,16 @@ pub fn spawn(agent: Arc<Agent>, hosted: Hosted, saved: bool) -> mpsc::UnboundedS
     let due = |moment| Asking { due: Some(moment), failures: 0 };
     // A new placement's first lease comes from its origin, so a short job never troubles the witness.
     let first_renewal = now().mono + renewal_interval(hosted.entry().offer.lease());
+    let (script, command, env, inputs) = Default::default();
+    let spec =
+        Arc::new(JobSpec { script, command, env, inputs, ..hosted.entry().offer.spec.clone() });
     let driver = Driver {
+        counsel: Counsel {
+            spec,
+            filed: None,
+            advice: None,
+            spool_delay: agent.settings.spool_delay,
+        },
         agent,
         id: hosted.entry().offer.id.clone(),
         saved: saved.then(|| hosted.entry().clone()),
@@ -104,7 +134,8 @@ impl Driver {
         self.read_sidecar().await;
         loop {
             let at = now();
-            let task = self.hosted.next(&mut &*self.agent, at);
+            let task = self.hosted.next(&self.counsel, at);
+            self.file_want(at.mono);
             self.save().await;
             self.start(task);
             self.answer_sidecar().await;
@@ -121,6 +152,28 @@ impl Driver {
                 () = sleep_until(renewals.min()) => {}
                 () = sleep_until(self.hosted.wake(at.mono)) => self.read_sidecar().await,
             }
+        }
+    }
+
+    fn file_want(&mut self, now: Moment) {
+        let want = self.hosted.want(now);
+        let before = std::mem::replace(&mut self.counsel.filed, want);
+        if before == want {
+            return;
+        }
+        self.counsel.advice = None;
+        let lingers = self.answered.as_ref().is_some_and(|(run, answer)| {
+            answer.linger && before.is_some_and(|want| want.run == *run)
+        });
+        let named = want.map(|want| (want, submission::name(self.hosted.entry(), want.run)));
+        self.agent.desk.file(&self.id, &self.counsel.spec, named, lingers);
+        // Nodes have changed hands.
+        if [before, want]
+            .iter()
+            .flatten()
+            .any(|want| matches!(want.standing, Standing::Running { .. }))
+        {
+            self.agent.view.want_survey();
         }
     }
 
@@ -148,6 +201,7 @@ impl Driver {
                 let result = match task {
                     Task::Fetch => staging::fetch(&agent, &entry).await,
                     Task::Submit => submission::submit(&agent, &entry).await,
+                    Task::Resize => submission::resize(&agent, &entry).await,
                     Task::Hold => submission::hold(&agent, &entry).await,
                     Task::Dismiss { cancel } => submission::dismiss(&agent, &entry, cancel).await,
                     Task::Collect { run } => staging::collect(&agent, &entry, run).await,
@@ -178,12 +232,20 @@ impl Driver {
     }
 
     async fn answer_sidecar(&mut self) {
-        let Some((run, answer)) = self.hosted.answer(now().mono) else { return };
-        let gist = Some((run, answer.request, answer.grant.is_some()));
-        if self.answered != gist {
+        let Some((run, mut answer)) = self.hosted.answer(now().mono) else { return };
+        let last = self.answered.as_ref().filter(|last| last.0 == run).map(|last| &last.1);
+        answer.linger = last.is_some_and(|last| last.linger) || self.agent.desk.wants_lingering();
+        let gist = |answer: &Answer| {
+            (answer.request, answer.grant.is_some(), answer.reshape, answer.linger)
+        };
+        if last.map(gist) != Some(gist(&answer)) {
             let path = self.agent.layout.run(&self.id, run).join(ANSWER_FILE);
-            match blocking(move || disk::write_json(&path, &answer, Outlives::Process)).await {
-                Ok(()) => self.answered = gist,
+            match blocking(move || {
+                disk::write_json(&path, &answer, Outlives::Process).map(|()| answer)
+            })
+            .await
+            {
+                Ok(answer) => self.answered = Some((run, answer)),
                 Err(error) => tracing::warn!(id = %self.id, %error, "cannot answer the sidecar"),
             }
         }
@@ -220,6 +282,7 @@ impl Driver {
             }
             News::Evict => self.hosted.evict(),
             News::Rang => self.read_sidecar().await,
+            News::Advised(advised) => self.counsel.advice = Some(advised),
             News::Inspect(reply) => drop(reply.send(Box::new(self.hosted.clone()))),
             News::Surveyed(survey, asked) => {
                 let entry = self.hosted.entry();

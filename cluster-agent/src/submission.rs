@@ -7,8 +7,9 @@ use decent_model::{Digest, PlacementId, name_stem};
 use decent_protocol::{
     hosted::{Done, Entry, Run, Stage},
     lease::heartbeat,
-    spool::{ANSWER_FILE, Answer, FORMAT, RunSpec, SPEC_FILE, STATE_FILE, SidecarState},
+    spool::{ANSWER_FILE, Answer, FORMAT, RunSpec, STATE_FILE, SidecarState, spec_file},
 };
+use decent_scheduler::plan::Plan;
 use decent_store::{
     disk::{self, Outlives},
     if_present,
@@ -31,9 +32,9 @@ fn current(entry: &Entry) -> Result<&Run> {
     entry.run.as_ref().context("the placement has no run")
 }
 
-fn run_spec(agent: &Agent, entry: &Entry, run: &Run) -> RunSpec {
+fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
     let (offer, layout, profile) = (&entry.offer, &agent.layout, agent.view.profile());
-    let (id, size, number) = (&offer.id, &run.plan.size, run.attempt.run);
+    let (id, size) = (&offer.id, &plan.size);
     let software: Vec<_> =
         offer.spec.software.iter().filter_map(|name| profile.software(name)).collect();
     let hints = agent.backend.hints(size);
@@ -63,7 +64,7 @@ fn run_spec(agent: &Agent, entry: &Entry, run: &Run) -> RunSpec {
         id: id.clone(),
         run: number,
         job: offer.spec.clone(),
-        plan: run.plan.clone(),
+        plan: plan.clone(),
         work_dir: staging::work_dir(layout, offer, number),
         source,
         resumes: entry.checkpoint.clone(),
@@ -85,23 +86,42 @@ fn run_spec(agent: &Agent, entry: &Entry, run: &Run) -> RunSpec {
     }
 }
 
-pub async fn submit(agent: &Agent, entry: &Entry) -> Result<Done> {
-    let run = current(entry)?;
-    let (spec, dir) =
-        (run_spec(agent, entry, run), agent.layout.run(&entry.offer.id, run.attempt.run));
+/// Writes what the sidecar will need if the run starts with this plan.
+async fn prepare(agent: &Agent, entry: &Entry, plan: &Plan, revision: u32) -> Result<Submission> {
+    let run = current(entry)?.attempt.run;
+    let (spec, dir) = (run_spec(agent, entry, run, plan), agent.layout.run(&entry.offer.id, run));
     let submission = Submission {
-        name: name(entry, run.attempt.run),
+        name: name(entry, run),
         dir: dir.clone(),
         sidecar: agent.settings.sidecar.clone(),
-        size: run.plan.size,
-        limit: run.plan.piece.limit,
+        size: plan.size,
+        even: plan.size.is_even_like_all(&entry.offer.spec),
+        limit: plan.piece.limit,
     };
     blocking(move || {
-        disk::private_dir(&dir)
-            .and_then(|()| disk::write_json(&dir.join(SPEC_FILE), &spec, Outlives::PowerCutLater))
+        disk::private_dir(&dir)?;
+        disk::write_json(&dir.join(spec_file(revision)), &spec, Outlives::PowerCutLater)
     })
     .await?;
+    Ok(submission)
+}
+
+pub async fn submit(agent: &Agent, entry: &Entry) -> Result<Done> {
+    let submission = prepare(agent, entry, &current(entry)?.plan, 0).await?;
     agent.backend.submit(submission, &agent.view.profile()).await
+}
+
+pub async fn resize(agent: &Agent, entry: &Entry) -> Result<Done> {
+    let run = current(entry)?;
+    let plan = run.resize.as_ref().context("the run has no new plan")?;
+    agent.backend.resize(&run.plan, prepare(agent, entry, plan, run.revision + 1).await?).await
+}
+
+pub async fn tell_to_stop(agent: &Agent, id: &PlacementId, run: u32) -> Result<()> {
+    let path = agent.layout.run(id, run).join(ANSWER_FILE);
+    blocking(move || if_present(disk::write_json(&path, &Answer::stop(), Outlives::PowerCut)))
+        .await?;
+    Ok(())
 }
 
 pub async fn hold(agent: &Agent, entry: &Entry) -> Result<Done> {
@@ -111,16 +131,13 @@ pub async fn hold(agent: &Agent, entry: &Entry) -> Result<Done> {
 
 pub async fn dismiss(agent: &Agent, entry: &Entry, cancel: bool) -> Result<Done> {
     let run = current(entry)?.attempt.run;
-    let path = agent.layout.run(&entry.offer.id, run).join(ANSWER_FILE);
-    let told =
-        blocking(move || if_present(disk::write_json(&path, &Answer::stop(), Outlives::PowerCut)))
-            .await;
+    let told = tell_to_stop(agent, &entry.offer.id, run).await;
     // A batch system wakes a paused job as it ends it, so a sidecar that can do it gets the chance.
     if cancel && !(current(entry)?.stage == Stage::Launched && ends_itself(agent, entry, run).await)
     {
         agent.backend.cancel(&name(entry, run)).await?;
     }
-    Ok(told.map(|_| Done::Ok)?)
+    told.map(|()| Done::Ok)
 }
 
 async fn ends_itself(agent: &Agent, entry: &Entry, run: u32) -> bool {

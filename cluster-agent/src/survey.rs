@@ -1,15 +1,11 @@
 //! The agent's view of its cluster: one survey of the batch system serves every job.
 
-use crate::{agent::Agent, layout::Layout, placement::News};
+use crate::{agent::Agent, batch::Survey, layout::Layout, placement::News};
 use anyhow::Result;
 use decent_link::{blocking, lock, now};
-use decent_model::{JobSpec, Profile, Progress};
-use decent_protocol::{hosted::Cluster, lease::Moment};
-use decent_scheduler::{
-    fit::Size,
-    load::Load,
-    plan::{self, Plan},
-};
+use decent_model::Profile;
+use decent_protocol::lease::Now;
+use decent_scheduler::load::Load;
 use decent_store::disk::{self, Outlives};
 use std::{
     sync::{Arc, Mutex},
@@ -25,9 +21,10 @@ const PROFILE_FILE: &str = "profile.json";
 
 pub struct View {
     profile: Mutex<Option<Arc<Profile>>>,
-    /// The last load measured, with our own submissions since, or why it is unknown.
+    /// The load as last planned, or why it is unknown.
     load: watch::Sender<Result<Load, String>>,
-    measured: Mutex<Moment>,
+    /// The last survey and when it began, unless it failed.
+    latest: Mutex<Option<(Arc<Survey>, Now)>>,
     wanted: Notify,
 }
 
@@ -36,7 +33,7 @@ impl View {
         Ok(Self {
             profile: Mutex::new(disk::read_json(&layout.file(PROFILE_FILE))?),
             load: watch::Sender::new(Err("the agent has not yet surveyed the batch system".into())),
-            measured: Mutex::default(),
+            latest: Mutex::default(),
             wanted: Notify::new(),
         })
     }
@@ -62,6 +59,15 @@ impl View {
         self.wanted.notify_one();
     }
 
+    pub fn latest(&self) -> Option<(Arc<Survey>, Now)> {
+        lock(&self.latest).clone()
+    }
+
+    /// True if it is news.
+    pub fn publish(&self, load: Result<Load, String>) -> bool {
+        self.load.send_if_modified(|known| std::mem::replace(known, load.clone()) != load)
+    }
+
     pub fn watch_load(&self) -> watch::Receiver<Result<Load, String>> {
         self.load.subscribe()
     }
@@ -72,74 +78,28 @@ pub async fn keep_surveying(agent: Arc<Agent>) {
     // The least time between surveys, however much one is wanted.
     let pace = (agent.settings.poll / 6).max(Duration::from_millis(500));
     loop {
-        let (profile, asked) = (lock(&view.profile).clone(), now().mono);
+        let (profile, asked) = (lock(&view.profile).clone(), now());
         if let Some(profile) = profile {
-            let survey = agent.backend.survey(&profile).await;
-            let load = match &survey {
-                Ok(survey) => survey
-                    .load
-                    .clone()
-                    .map(|load| Load { limits: load.limits.and(profile.limits), ..load }),
-                Err(error) => Err(format!("{error:#}")),
+            let survey = agent.backend.survey(&profile).await.map(Arc::new);
+            let trouble = match &survey {
+                Ok(survey) => survey.partition.as_ref().err().cloned(),
+                Err(error) => Some(format!("{error:#}")),
             };
-            if let Some(error) = load.as_ref().err().filter(|_| load != *view.load.borrow()) {
-                tracing::warn!(error, "cannot survey the batch system");
+            *lock(&view.latest) = survey.as_ref().ok().map(|survey| (survey.clone(), asked));
+            match trouble {
+                Some(error) if view.publish(Err(error.clone())) => {
+                    tracing::warn!(error, "cannot survey the batch system")
+                }
+                Some(_) => {}
+                None => agent.desk.want_round(),
             }
-            view.load.send_if_modified(|known| std::mem::replace(known, load.clone()) != load);
-            *lock(&view.measured) = asked;
             // A failed query is not an empty queue, so it tells the placements nothing.
-            match survey.map(Arc::new) {
-                Ok(survey) => agent.tell_all(|| News::Surveyed(survey.clone(), asked)),
+            match survey {
+                Ok(survey) => agent.tell_all(|| News::Surveyed(survey.clone(), asked.mono)),
                 Err(_) => sleep(agent.settings.poll / 4).await,
             }
         }
         sleep(pace).await;
         let _ = timeout(agent.settings.poll.saturating_sub(pace), view.wanted.notified()).await;
-    }
-}
-
-impl Cluster for &Agent {
-    fn plan(
-        &mut self,
-        spec: &JobSpec,
-        done: Progress,
-        fruitless: bool,
-        since: Moment,
-    ) -> Option<Result<Plan, String>> {
-        let profile = self.view.profile();
-        if let Some(missing) = spec.software.iter().find(|name| profile.software(name).is_none()) {
-            return Some(Err(format!(
-                "the cluster's profile does not offer the software {missing:?}"
-            )));
-        }
-        if *lock(&self.view.measured) <= since {
-            return None;
-        }
-        let mut planned = None;
-        self.view.load.send_if_modified(|load| {
-            let Ok(load) = load else { return false };
-            // The profile may be newer than the survey.
-            load.limits = load.limits.and(profile.limits);
-            planned
-                .insert(plan::attempt(spec, load, done, fruitless))
-                .as_ref()
-                .map(|plan| load.add(&plan.size))
-                .is_ok()
-        });
-        planned
-    }
-
-    fn is_stranded(&self, spec: &JobSpec, size: &Size, since: Moment) -> bool {
-        *lock(&self.view.measured) > since
-            && self
-                .view
-                .load
-                .borrow()
-                .as_ref()
-                .is_ok_and(|load| plan::is_stranded(spec, load, size))
-    }
-
-    fn spool_delay(&self) -> Duration {
-        self.settings.spool_delay
     }
 }

@@ -57,6 +57,11 @@ spec:
               generation:
                 description: The generation, whose every hash was verified as it reached this site's store.
                 properties:
+                  millis:
+                    description: The milliseconds that it took to stop or pause the job and save its files.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   number:
                     description: Counts the job's checkpoints from 1. It is 0 for one that came from another job.
                     format: int64

@@ -73,6 +73,9 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                       rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                  reshape:
+                    description: Whether the job may be stopped at a checkpoint to change its size, to make way for other jobs, or to fit a gap in the queue. The default is true if it is crashSafe or can be stopped.
+                    type: boolean
                   stopFile:
                     description: A file, relative to the work directory, whose appearance makes the job save and exit.
                     maxLength: 1024
@@ -187,6 +190,12 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                   rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+              penalty:
+                description: What each second of this job's delay costs, beside other jobs'. A higher penalty gets a faster shape and, on a dedicated cluster, an earlier start. The default is 1.
+                format: int64
+                maximum: 1000
+                minimum: 1
+                type: integer
               placement:
                 description: Which Subsystems may run the job. The default is all that accept its namespace.
                 properties:
@@ -384,7 +393,7 @@ spec:
                       minimum: 0
                       type: integer
                     reason:
-                      description: Why it ended. Failed is the job's own error; Paused means that its time ran out after it had been paused; Interrupted, that the batch system cancelled, preempted or lost it.
+                      description: Why it ended. Failed is the job's own error; Paused means that its time ran out after it had been paused; Interrupted, that the batch system cancelled, preempted or lost it; Reshaped, that it was stopped at a checkpoint to change its size or to make way.
                       enum:
                       - Succeeded
                       - Failed
@@ -393,6 +402,7 @@ spec:
                       - NodeFailure
                       - Interrupted
                       - SetupFailed
+                      - Reshaped
                       - Withdrawn
                       - Cancelled
                       - ClusterLost
@@ -434,9 +444,67 @@ spec:
                   - why
                   type: object
                 type: array
+              candidates:
+                description: The clusters and sizes that it was chosen from, best first. `decent explain` prints them.
+                items:
+                  description: One cluster that was looked at when the job was last placed.
+                  properties:
+                    delivery:
+                      description: The seconds expected for delivering the job's files.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    lost:
+                      description: Why it lost. It is absent for the one that was chosen.
+                      type: string
+                    sizes:
+                      description: What was expected of each of the job's shapes there, in the spec's order.
+                      items:
+                        properties:
+                          cost:
+                            description: Delivery, wait and run, with the price of the nodes, over the shape's weight. The least wins.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          misfit:
+                            description: Why the shape cannot run there.
+                            type: string
+                          nodes:
+                            description: The number of nodes.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          run:
+                            description: The seconds expected for the run.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                          wait:
+                            description: The seconds expected in the queue.
+                            format: int64
+                            minimum: 0
+                            type: integer
+                        required:
+                        - nodes
+                        type: object
+                      type: array
+                    subsystem:
+                      description: The cluster.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                  required:
+                  - subsystem
+                  type: object
+                type: array
               checkpoint:
                 description: The last checkpoint held off the cluster, in this site's store.
                 properties:
+                  millis:
+                    description: The milliseconds that it took to stop or pause the job and save its files.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   number:
                     description: Counts the job's checkpoints from 1. It is 0 for one that came from another job.
                     format: int64
@@ -767,6 +835,9 @@ spec:
         - fieldPath: .spec.shapes
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.shapes) ? has(oldSelf.spec.shapes) && self.spec.shapes == oldSelf.spec.shapes : !has(oldSelf.spec.shapes)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.penalty
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.penalty) ? has(oldSelf.spec.penalty) && self.spec.penalty == oldSelf.spec.penalty : !has(oldSelf.spec.penalty)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
         - fieldPath: .spec.resources
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.resources) ? has(oldSelf.spec.resources) && self.spec.resources == oldSelf.spec.resources : !has(oldSelf.spec.resources)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'

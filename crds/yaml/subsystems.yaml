@@ -108,6 +108,51 @@ spec:
                   partition:
                     description: The partition to submit to. The default is the cluster's.
                     type: string
+                  scheduling:
+                    description: How jobs are sized and ordered.
+                    properties:
+                      partialPlanAt:
+                        description: 'For Shelves: a partial plan is made once this many nodes are free. The default is 1.'
+                        format: int64
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                      planner:
+                        description: 'The rule that picks sizes. Priced (the default): the soonest finish, with a price on nodes that rises with the load. Shelves: Monte-Carlo plans packed into shelves. Maui: the most weight for each node-second, or any shape that can be backfilled.'
+                        enum:
+                        - Priced
+                        - Shelves
+                        - Maui
+                        type: string
+                      queue:
+                        description: 'Shared (the default): others submit too, so jobs wait in the batch system''s queue and are resized there. Dedicated (the default for Shelves): one agent has the partition to itself, holds the jobs, and submits each when the plan starts it.'
+                        enum:
+                        - Shared
+                        - Dedicated
+                        type: string
+                      reshape:
+                        description: Whether jobs that can be checkpointed on demand may be stopped and resumed at another size, or run in a gap that is shorter than they are. The default is true. Only Priced does it.
+                        type: boolean
+                      reshapeAfter:
+                        description: 'The least that a job runs before it is reshaped. The default is 30m. A job whose checkpoints are slow runs longer: 15 times their measured cost.'
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
+                          rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                      trials:
+                        description: 'For Shelves: a plan is settled once this many trials in a row bring no gain. The default is 20.'
+                        format: int64
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                      weightFloor:
+                        description: 'For Shelves: the least mean of each chosen weight over its job''s greatest, in percent. The default is 75.'
+                        format: int64
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                    type: object
                   software:
                     description: The software that jobs may ask for.
                     items:
@@ -125,6 +170,12 @@ spec:
                       - name
                       type: object
                     type: array
+                  speed:
+                    description: How fast its nodes are, in percent of those that walltimes are estimated for. The default is 100. Faster clusters are preferred, and on a slower one a job is given more time.
+                    format: int64
+                    maximum: 10000
+                    minimum: 10
+                    type: integer
                 type: object
               tenants:
                 description: Who may run jobs here. Nobody else may, including this site's own namespaces.

@@ -85,9 +85,12 @@ struct Settings {
     /// The lease of a job that does not name one.
     #[arg(long, default_value = "30m")]
     lease: Span,
-    /// How often a queued job looks for a better cluster.
-    #[arg(long, default_value_t = Span(decent_scheduler::dispatch::REVIEW_INTERVAL))]
-    review_interval: Span,
+    /// How this site's jobs choose a cluster: soonest, or decentsched for the published rule.
+    #[arg(long, default_value = "soonest")]
+    dispatch: decent_scheduler::dispatch::Rule,
+    /// How often a queued job looks for a better cluster [default: 1m, or 2m for decentsched]
+    #[arg(long)]
+    review_interval: Option<Span>,
     /// How long a deleted Job's logs, outputs and last checkpoint are kept.
     #[arg(long, default_value = "7d")]
     retention: Span,

@@ -1,9 +1,9 @@
 //! Which of a job's shapes a cluster can run at all.
 
-use crate::load::Load;
+use crate::{load::Load, nodes::Room};
 use decent_model::{JobSpec, Shape};
 use serde::{Deserialize, Serialize};
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 /// A shape, worked out for one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -14,6 +14,7 @@ pub struct Size {
     /// Mebibytes on each node; 0 for the cluster's default.
     pub memory: u64,
     pub gpus: u32,
+    /// The estimate, stretched on a cluster that is slower than it assumes.
     pub walltime: Duration,
     pub weight: u32,
 }
@@ -23,21 +24,39 @@ impl Size {
         self.tasks.div_ceil(self.nodes)
     }
 
-    pub fn cpus_per_node(&self) -> u32 {
-        self.tasks_per_node().saturating_mul(self.cpus_per_task)
+    /// Whether all its nodes have the same number of tasks, as they would at any of the job's shapes.
+    pub fn is_even_like_all(&self, spec: &JobSpec) -> bool {
+        let (per_node, asked) = (self.tasks_per_node(), spec.resources.tasks_per_node);
+        let alike = |shape: &Shape| match shape.tasks {
+            Some(tasks) => asked == Some(per_node) && tasks % per_node == 0,
+            None => asked.unwrap_or(1) == per_node,
+        };
+        self.tasks.is_multiple_of(self.nodes)
+            && (spec.shapes.len() == 1 || spec.shapes.iter().all(alike))
     }
+
+    /// What it needs on each node. Every job needs some memory, even if it does not say how much.
+    pub fn each(&self) -> Room {
+        let cpus = self.tasks_per_node().saturating_mul(self.cpus_per_task);
+        Room { cpus, memory: self.memory.max(1), gpus: self.gpus }
+    }
+}
+
+/// Each shape in the spec's order, with why it does not fit if it does not.
+pub fn shapes(spec: &JobSpec, load: &Load) -> Vec<(Size, Option<String>)> {
+    let sizes = spec.shapes.iter().map(|shape| size(spec, shape, load));
+    sizes.map(|size| (size, misfit(spec, &size, load))).collect()
 }
 
 /// The sizes that fit, or in words why the smallest does not.
 pub fn sizes(spec: &JobSpec, load: &Load) -> Result<Vec<Size>, String> {
-    let all: Vec<Size> = spec.shapes.iter().map(|shape| size(spec, shape, load)).collect();
-    let fitting: Vec<Size> =
-        all.iter().copied().filter(|size| misfit(spec, size, load).is_none()).collect();
+    let (fitting, misfits): (Vec<_>, Vec<_>) =
+        shapes(spec, load).into_iter().partition(|(_, misfit)| misfit.is_none());
     if fitting.is_empty() {
-        let smallest = all.iter().min_by_key(|size| size.nodes);
-        return Err(smallest.and_then(|size| misfit(spec, size, load)).unwrap_or_default());
+        let smallest = misfits.into_iter().min_by_key(|(size, _)| size.nodes);
+        return Err(smallest.and_then(|(_, misfit)| misfit).unwrap_or_default());
     }
-    Ok(fitting)
+    Ok(fitting.into_iter().map(|(size, _)| size).collect())
 }
 
 fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
@@ -49,7 +68,7 @@ fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
         cpus_per_task,
         memory: resources.memory_per_node.unwrap_or_default().0,
         gpus: resources.gpus_per_node.unwrap_or(0),
-        walltime: shape.walltime.0,
+        walltime: shape.walltime.0.div_f64(load.speed().min(1.0)),
         weight: shape.weight.unwrap_or(1),
     };
     let Some(tasks) = shape.tasks else {
@@ -61,14 +80,17 @@ fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
         return packed(per_node);
     }
     // There may be too few of the largest nodes, so each kind gets a try.
-    let packings = load.nodes.iter().map(|group| packed(group.cpus / cpus_per_task));
-    packings.min_by_key(|size| (load.suitable(size) < size.nodes, size.nodes)).unwrap_or(packed(1))
+    let kinds = load.nodes.groups().iter().map(|group| group.whole.cpus).collect::<BTreeSet<_>>();
+    let packings = kinds.into_iter().map(|cpus| packed(cpus / cpus_per_task));
+    packings
+        .min_by_key(|size| (load.nodes.suitable(size.each()) < size.nodes, size.nodes))
+        .unwrap_or(packed(1))
 }
 
 fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
-    let suitable = load.suitable(size);
+    let suitable = load.nodes.suitable(size.each());
     if suitable < size.nodes {
-        let mut each = format!("{} CPUs", size.cpus_per_node());
+        let mut each = format!("{} CPUs", size.each().cpus);
         if size.memory > 0 {
             each += &format!(", {}Mi of memory", size.memory);
         }
@@ -91,7 +113,7 @@ fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{examples::*, load::NodeGroup};
+    use crate::{examples::*, nodes::NodeGroup};
     use decent_model::Span;
     use serde_json::json;
 
@@ -106,10 +128,21 @@ mod tests {
 
     #[test]
     fn one_fat_node_does_not_stop_tasks_from_using_the_thin_ones() {
-        let mut load = cluster(8, 0);
-        load.nodes.push(NodeGroup { count: 1, cpus: 32, ..load.nodes[0] });
+        let load =
+            cluster_of([NodeGroup::idle(8, NODE), NodeGroup::idle(1, Room { cpus: 32, ..NODE })]);
         let spec = job(json!({"shapes": [{"tasks": 64, "walltime": "1h"}]}));
         assert_eq!(sizes(&spec, &load).unwrap()[0].nodes, 8);
+    }
+
+    #[test]
+    fn a_slow_cluster_allows_more_time_and_a_fast_one_no_less() {
+        let spec = job(json!({"shapes": [{"nodes": 1, "walltime": "1h"}]}));
+        let walltime = |speed| {
+            sizes(&spec, &Load { speed: Some(speed), ..cluster(1, 0) }).unwrap()[0]
+                .walltime
+                .as_secs()
+        };
+        assert_eq!([50, 100, 200].map(walltime), [2 * HOUR, HOUR, HOUR]);
     }
 
     #[test]

@@ -24,6 +24,16 @@ pub struct Piece {
     pub last: bool,
 }
 
+/// What a job's earlier runs have shown.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Past {
+    pub done: Progress,
+    /// Its last piece ran out of time before it had added a checkpoint.
+    pub fruitless: bool,
+    /// How long its last checkpoint took.
+    pub cost: Option<Duration>,
+}
+
 /// The share of the estimate still to run. A job that has overrun it is taken to be near its end.
 pub fn share_left(done: Progress) -> f64 {
     (1.0 - f64::from(done.millionths) / 1e6).max(0.1)
@@ -37,7 +47,8 @@ pub fn advance(done: Progress, ran: Duration, walltime: Duration) -> Progress {
     }
 }
 
-pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, done: Progress, fruitless: bool) -> Piece {
+pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, past: Past) -> Piece {
+    let Past { done, fruitless, cost } = past;
     let longest = limits.max_walltime.map_or(Duration::MAX, |span| span.0);
     let Some(policy) = &spec.checkpoint else {
         let run = spec.max_run_time.map_or(size.walltime, |most| most.0.min(size.walltime));
@@ -60,6 +71,8 @@ pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, done: Progress, fruitles
         size.walltime.mul_f64(1.0 - share_done)
     };
     let stopping = if policy.can_stop() { policy.stop_timeout() } else { Duration::ZERO };
+    // The next checkpoint may well be larger than the last.
+    let stopping = stopping.max(2 * cost.unwrap_or_default());
     let margin = (stopping + OVERHEAD / 2).min(longest / 4);
     let run = wanted.min(allowance).min(longest - margin);
     Piece { run, limit: (run + stopping + OVERHEAD).min(longest), margin, last: run >= allowance }
@@ -68,7 +81,10 @@ pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, done: Progress, fruitles
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{examples::*, fit};
+    use crate::{
+        examples::{cluster, job},
+        fit,
+    };
     use decent_model::Span;
     use serde_json::{Value, json};
 
@@ -82,7 +98,7 @@ mod tests {
         let limits = Limits { max_walltime: Some(Span(48 * HOUR)), max_nodes: None };
         let (mut done, mut pieces) = (Progress::default(), Vec::<Piece>::new());
         while pieces.last().is_none_or(|piece| !piece.last) {
-            pieces.push(cut(&spec, &size, limits, done, false));
+            pieces.push(cut(&spec, &size, limits, Past { done, ..Past::default() }));
             done = advance(done, pieces[pieces.len() - 1].run, size.walltime);
         }
         pieces
@@ -105,6 +121,17 @@ mod tests {
     }
 
     #[test]
+    fn a_slow_checkpoint_is_begun_in_good_time() {
+        let spec = job(
+            json!({"shapes": [{"nodes": 1, "walltime": "100h"}], "checkpoint": {"crashSafe": true}}),
+        );
+        let size = fit::sizes(&spec, &cluster(1, 0)).unwrap()[0];
+        let limits = Limits { max_walltime: Some(Span(48 * HOUR)), max_nodes: None };
+        let piece = cut(&spec, &size, limits, Past { cost: Some(HOUR), ..Past::default() });
+        assert!(piece.limit - piece.run > 2 * HOUR, "{piece:?}");
+    }
+
+    #[test]
     fn max_run_time_replaces_that_cap() {
         assert_eq!(hours(&pieces(json!({"checkpoint": {}, "maxRunTime": "60h"}))), 60.0);
     }
@@ -118,8 +145,12 @@ mod tests {
     fn progress_carries_over_to_another_shape() {
         let spec = job(json!({"shapes": [{"nodes": 4, "walltime": "10h"}], "checkpoint": {}}));
         let size = fit::sizes(&spec, &cluster(4, 0)).unwrap()[0];
-        let half = advance(Progress::default(), 10 * HOUR, 20 * HOUR);
-        assert_eq!(cut(&spec, &size, Limits::default(), half, false).run, 5 * HOUR);
-        assert_eq!(cut(&spec, &size, Limits::default(), half, true).run, 15 * HOUR);
+        let past =
+            Past { done: advance(Progress::default(), 10 * HOUR, 20 * HOUR), ..Past::default() };
+        assert_eq!(cut(&spec, &size, Limits::default(), past).run, 5 * HOUR);
+        assert_eq!(
+            cut(&spec, &size, Limits::default(), Past { fruitless: true, ..past }).run,
+            15 * HOUR
+        );
     }
 }

@@ -1,15 +1,16 @@
 //! The local back end: a first-come, first-served queue of processes on the agent's own host.
 //! Running jobs outlive the agent. Queued ones are submitted again when it restarts.
 
-use super::{Backend, Hints, Submission, Survey};
+use super::{Backend, Hints, Listed, Partition, Submission, Survey};
 use crate::{layout::Layout, submission::SIDECAR_LOG};
 use anyhow::Result;
 use decent_link::{blocking, lock, now};
-use decent_model::{Limits, Profile};
+use decent_model::Profile;
 use decent_protocol::hosted::{BatchState, Done};
 use decent_scheduler::{
     fit::Size,
-    load::{Load, NodeGroup},
+    nodes::{NodeGroup, Room},
+    plan::Plan,
 };
 use decent_store::disk::{self, Outlives};
 use futures::{FutureExt, future::BoxFuture};
@@ -49,7 +50,7 @@ struct Running {
     /// With the pid, this tells the process from a later one.
     started: u64,
     nodes: Vec<usize>,
-    cpus_per_node: u32,
+    each: Room,
     /// In seconds since 1970.
     ends: i64,
     /// False for one that an earlier agent started, whose exit we will not be told of.
@@ -82,7 +83,7 @@ impl Local {
             Ok,
         )?;
         let memory = procfs::Meminfo::current()?.mem_total >> 20;
-        let node = NodeGroup { count: nodes, cpus, memory, gpus: 0, free_cpus: cpus, up: true };
+        let node = NodeGroup::idle(nodes, Room { cpus, memory, gpus: 0 });
         let last_id = running.values().map(|job| job.id).max().unwrap_or(0);
         Ok(Self(Arc::new(
             Host { dir, node, last_id, queue: VecDeque::new(), running, ended: HashMap::new() }
@@ -127,15 +128,7 @@ impl Local {
         let pid = child.id() as i32;
         let (started, ends) =
             (start_time(pid).unwrap_or(0), now().wall.0 + job.limit.as_secs() as i64);
-        let running = Running {
-            id,
-            pid,
-            started,
-            nodes,
-            cpus_per_node: job.size.cpus_per_node(),
-            ends,
-            ours: true,
-        };
+        let running = Running { id, pid, started, nodes, each: job.size.each(), ends, ours: true };
         let recorded = disk::write_json(&host.dir.join(&job.name), &running, Outlives::Process);
         host.running.insert(job.name.clone(), running);
         let (local, name) = (self.clone(), job.name.clone());
@@ -149,22 +142,18 @@ impl Local {
 }
 
 impl Host {
-    fn free_cpus(&self) -> Vec<u32> {
-        let mut free = vec![self.node.cpus; self.node.count as usize];
+    fn free(&self) -> Vec<Room> {
+        let mut free = vec![self.node.whole; self.node.count as usize];
         for job in self.running.values() {
             for &node in job.nodes.iter().filter(|&&node| node < self.node.count as usize) {
-                free[node] = free[node].saturating_sub(job.cpus_per_node);
+                free[node] = free[node].less(job.each);
             }
         }
         free
     }
 
     fn room_for(&self, size: &Size) -> Option<Vec<usize>> {
-        let roomy = self
-            .free_cpus()
-            .into_iter()
-            .enumerate()
-            .filter(|(_, free)| *free >= size.cpus_per_node());
+        let roomy = self.free().into_iter().enumerate().filter(|(_, free)| free.holds(size.each()));
         Some(roomy.map(|(node, _)| node).take(size.nodes as usize).collect::<Vec<_>>())
             .filter(|nodes| nodes.len() == size.nodes as usize)
     }
@@ -207,24 +196,32 @@ impl Host {
             .iter()
             .map(|(name, (id, how, _))| (name, id, BatchState::Ended(how.clone())));
         let jobs = ended.chain(live.map(|(name, id)| (name, id, BatchState::Live)));
-        let nodes: Vec<_> = self
-            .free_cpus()
-            .into_iter()
-            .map(|free_cpus| NodeGroup { count: 1, free_cpus, ..self.node })
-            .collect();
-        let queued: Vec<_> =
-            self.queue.iter().map(|(_, job)| (job.size.nodes, job.limit.as_secs())).collect();
-        let left = |job: &Running| {
-            (job.nodes.len() as u32, (job.ends - now().wall.0).max(0).unsigned_abs())
-        };
-        Survey {
-            jobs: jobs.map(|(name, id, state)| (name.clone(), (id.to_string(), state))).collect(),
-            load: Ok(Load::new(
-                &nodes,
-                &queued,
-                &self.running.values().map(left).collect::<Vec<_>>(),
-                Limits::default(),
-            )),
+        let jobs = jobs.map(|(name, id, state)| (name.clone(), (id.to_string(), state))).collect();
+        Survey { jobs, partition: Ok(self.partition()) }
+    }
+
+    fn partition(&self) -> Partition {
+        let queued = self.queue.iter().map(|(id, job)| Listed {
+            id: id.to_string(),
+            pending: true,
+            nodes: job.size.nodes,
+            each: job.size.each(),
+            left: job.limit.as_secs(),
+            ..Listed::default()
+        });
+        let running = self.running.values().map(|job| Listed {
+            id: job.id.to_string(),
+            nodes: job.nodes.len() as u32,
+            each: job.each,
+            left: (job.ends - now().wall.0).max(0).unsigned_abs(),
+            on: job.nodes.iter().copied().filter(|&node| node < self.node.count as usize).collect(),
+            ..Listed::default()
+        });
+        let nodes = self.free().into_iter().map(|free| NodeGroup { count: 1, free, ..self.node });
+        Partition {
+            nodes: nodes.collect(),
+            jobs: queued.chain(running).collect(),
+            ..Partition::default()
         }
     }
 }
@@ -241,6 +238,21 @@ impl Backend for Local {
 
     fn survey<'a>(&'a self, _: &'a Profile) -> BoxFuture<'a, Result<Survey>> {
         self.later(Host::survey).boxed()
+    }
+
+    fn resize<'a>(&'a self, _: &'a Plan, new: Submission) -> BoxFuture<'a, Result<Done>> {
+        let resize = move |host: &mut Host| {
+            if let Some((_, queued)) = host.queue.iter_mut().find(|(_, job)| job.name == new.name) {
+                *queued = new;
+                return Done::Resized;
+            }
+            // An earlier agent may have resized and started it.
+            let has_it = |job: &Running| {
+                (job.nodes.len() as u32, job.each) == (new.size.nodes, new.size.each())
+            };
+            if host.running.get(&new.name).is_some_and(has_it) { Done::Resized } else { Done::Ok }
+        };
+        self.later(resize).boxed()
     }
 
     fn hold<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<bool>> {

@@ -1,5 +1,6 @@
 //! What the agent needs of a batch system. Jobs are known by a name that is never used twice.
 
+mod hostlist;
 mod local;
 mod slurm;
 mod slurm_output;
@@ -8,9 +9,13 @@ pub use local::Local;
 pub use slurm::Slurm;
 
 use anyhow::Result;
-use decent_model::Profile;
+use decent_model::{Limits, Profile};
 use decent_protocol::hosted::{BatchState, Done};
-use decent_scheduler::{fit::Size, load::Load};
+use decent_scheduler::{
+    fit::Size,
+    nodes::{NodeGroup, Room},
+    plan::Plan,
+};
 use futures::future::BoxFuture;
 use std::{collections::HashMap, path::PathBuf, time::Duration};
 
@@ -22,6 +27,8 @@ pub trait Backend: Send + Sync {
         profile: &'a Profile,
     ) -> BoxFuture<'a, Result<Done>>;
     fn survey<'a>(&'a self, profile: &'a Profile) -> BoxFuture<'a, Result<Survey>>;
+    /// Changes a queued job in place, and says which plan it has afterwards. It may be asked again.
+    fn resize<'a>(&'a self, old: &'a Plan, new: Submission) -> BoxFuture<'a, Result<Done>>;
     /// Keeps a job from starting. False if it already has, in which case it is left alone.
     fn hold<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<bool>>;
     /// Succeeds if there is no such job.
@@ -34,6 +41,8 @@ pub struct Submission {
     pub dir: PathBuf,
     pub sidecar: PathBuf,
     pub size: Size,
+    /// Every node has the same number of tasks, at any size that the job may be given.
+    pub even: bool,
     pub limit: Duration,
 }
 
@@ -41,7 +50,33 @@ pub struct Survey {
     /// This account's jobs by name, with their ids.
     pub jobs: HashMap<String, (String, BatchState)>,
     /// A wrong partition hides the load, but not the jobs that were submitted before.
-    pub load: Result<Load, String>,
+    pub partition: Result<Partition, String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Partition {
+    /// One for each node, with no `until`.
+    pub nodes: Vec<NodeGroup>,
+    /// Everyone's, as far as they show. Those that wait are in the order that they will be tried in.
+    pub jobs: Vec<Listed>,
+    pub limits: Limits,
+    /// The batch system is keeping nodes for a job that it does not show.
+    pub hidden_queue: bool,
+}
+
+/// A job that holds nodes, or competes for them.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Listed {
+    pub id: String,
+    pub pending: bool,
+    /// It is over, and its nodes are being cleared.
+    pub ending: bool,
+    pub nodes: u32,
+    pub each: Room,
+    /// The seconds that it may yet run.
+    pub left: u64,
+    /// Indexes into [`Partition::nodes`].
+    pub on: Vec<usize>,
 }
 
 /// How things are done inside an allocation. See [`decent_protocol::spool::RunSpec`].

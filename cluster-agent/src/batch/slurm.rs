@@ -1,11 +1,11 @@
 //! The Slurm back end, through Slurm's commands. Nothing that a user wrote is in them.
 
-use super::{Backend, Hints, Submission, Survey, slurm_output as output};
+use super::{Backend, Hints, Partition, Submission, Survey, slurm_output as output};
 use crate::{layout::Layout, submission::SIDECAR_LOG};
 use anyhow::{Context, Result, bail};
 use decent_model::Profile;
 use decent_protocol::hosted::Done;
-use decent_scheduler::{fit::Size, load::Load};
+use decent_scheduler::{fit::Size, plan::Plan};
 use decent_store::disk::{self, Outlives};
 use futures::{FutureExt, future::BoxFuture};
 use std::{
@@ -71,24 +71,29 @@ async fn query(program: &str, arguments: &[&str]) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
-async fn own_jobs(more: &[&str]) -> Result<String> {
-    query(
-        "squeue",
-        &[&["-h", "--me", "--all", "-t", "all", "-O", output::JOB_FIELDS], more].concat(),
-    )
-    .await
+async fn own_jobs(fields: &str, more: &[&str]) -> Result<String> {
+    query("squeue", &[&["-h", "--me", "--all", "-t", "all", "-O", fields], more].concat()).await
 }
 
-async fn load(profile: &Profile) -> Result<Load> {
+async fn partition(profile: &Profile) -> Result<Partition> {
     let nodes = query("sinfo", &["-h", "--all", "-N", "-O", output::NODE_FIELDS]).await?;
-    let (partition, nodes, limits) = output::nodes(&nodes, profile.partition.as_deref())?;
+    let machines = output::nodes(&nodes, profile.partition.as_deref())?;
+    let which = format!("--partition={}", machines.partition);
     let queue = query(
         "squeue",
-        &["-h", "-t", "PD,R,CF", &format!("--partition={partition}"), "-O", output::QUEUE_FIELDS],
+        &["-h", "-t", "PD,R,CF,CG", "--sort=-p,i", &which, "-O", output::QUEUE_FIELDS],
     )
     .await?;
-    let (queued, running) = output::queue(&queue);
-    Ok(Load::new(&nodes, &queued, &running, limits))
+    Ok(machines.with_queue(&queue))
+}
+
+fn minutes(limit: Duration) -> u64 {
+    limit.as_secs().div_ceil(60).max(1)
+}
+
+/// What tells one plan from another in Slurm's listing.
+fn outline(size: &Size, limit: Duration) -> [u64; 3] {
+    [size.nodes.into(), size.tasks.into(), minutes(limit)]
 }
 
 impl Slurm {
@@ -100,7 +105,7 @@ impl Slurm {
 
     fn arguments(
         &self,
-        Submission { name, dir, sidecar, size, limit }: Submission,
+        Submission { name, dir, sidecar, size, even, limit }: Submission,
         profile: &Profile,
     ) -> Vec<OsString> {
         let mut options = vec![
@@ -112,12 +117,13 @@ impl Slurm {
             format!("--nodes={}", size.nodes),
             format!("--ntasks={}", size.tasks),
             format!("--cpus-per-task={}", size.cpus_per_task),
-            format!("--time={}", limit.as_secs().div_ceil(60).max(1)),
+            format!("--time={}", minutes(limit)),
         ];
-        options.extend(
-            (size.tasks % size.nodes == 0)
-                .then(|| format!("--ntasks-per-node={}", size.tasks_per_node())),
-        );
+        // Only an administrator can change a queued job's tasks per node, but anyone its CPUs per node.
+        options.push(match even {
+            true => format!("--ntasks-per-node={}", size.tasks_per_node()),
+            false => format!("--mincpus={}", size.each().cpus),
+        });
         options.extend((size.memory > 0).then(|| format!("--mem={}M", size.memory)));
         options.extend((size.gpus > 0).then(|| format!("--gres=gpu:{}", size.gpus)));
         options
@@ -157,11 +163,53 @@ impl Backend for Slurm {
 
     fn survey<'a>(&'a self, profile: &'a Profile) -> BoxFuture<'a, Result<Survey>> {
         async move {
-            let listing = own_jobs(&[]).await?;
+            let listing = own_jobs(output::JOB_FIELDS, &[]).await?;
             let jobs = output::jobs(&listing)
                 .map(|job| (job.name.to_owned(), (job.id.to_owned(), job.state)))
                 .collect();
-            Ok(Survey { jobs, load: load(profile).await.map_err(|error| format!("{error:#}")) })
+            Ok(Survey {
+                jobs,
+                partition: partition(profile).await.map_err(|error| format!("{error:#}")),
+            })
+        }
+        .boxed()
+    }
+
+    // A hold would make this safe from a start halfway, but Slurm takes a held job's age away.
+    fn resize<'a>(&'a self, old: &'a Plan, new: Submission) -> BoxFuture<'a, Result<Done>> {
+        async move {
+            let Submission { name, size, limit, .. } = new;
+            let look = async || {
+                let listing = own_jobs(output::SIZE_FIELDS, &[&format!("--name={name}")]).await?;
+                anyhow::Ok(output::sized(&listing))
+            };
+            let _turn = self.turns.acquire().await;
+            let (mut found, mut complaint) = (look().await?, None);
+            if let Some((id, true, _)) = &found {
+                // Slurm would shrink a job that has just started, were it given the nodes alone.
+                let changes = [
+                    format!("JobId={id}"),
+                    format!("NumNodes={0}-{0}", size.nodes),
+                    format!("NumTasks={}", size.tasks),
+                    format!("NumCPUs={}", u64::from(size.tasks) * u64::from(size.cpus_per_task)),
+                    format!("MinCPUsNode={}", size.each().cpus),
+                    format!("TimeLimit={}", minutes(limit)),
+                ];
+                let words: Vec<&str> =
+                    ["update"].into_iter().chain(changes.iter().map(String::as_str)).collect();
+                complaint = query("scontrol", &words).await.err().map(|error| format!("{error:#}"));
+                found = look().await?;
+            }
+            Ok(match (found, complaint) {
+                (Some((_, _, now)), _) if now == outline(&size, limit) => Done::Resized,
+                // A request that timed out may yet be carried out.
+                (_, Some(words)) if output::is_passing(&words) => Done::Failed(words),
+                (Some((_, _, now)), _) if now != outline(&old.size, old.piece.limit) => {
+                    Done::Misshapen
+                }
+                (Some((_, true, _)), Some(words)) => Done::Refused(words),
+                _ => Done::Ok,
+            })
         }
         .boxed()
     }
@@ -169,7 +217,7 @@ impl Backend for Slurm {
     // `scancel --state=PENDING` filters in the client, and can kill a job that has just started.
     fn hold<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<bool>> {
         let look = async move || {
-            let listing = own_jobs(&[&format!("--name={name}")]).await?;
+            let listing = own_jobs(output::JOB_FIELDS, &[&format!("--name={name}")]).await?;
             anyhow::Ok(
                 output::jobs(&listing)
                     .find(|job| job.name == name)
@@ -212,8 +260,15 @@ impl Backend for Slurm {
                 .map(str::to_owned)
                 .collect(),
             still_allocated: Some(STILL_ALLOCATED),
-            // From 22.05 until 23.11, srun does not inherit this from sbatch.
-            env: vec![("SRUN_CPUS_PER_TASK", size.cpus_per_task.to_string())],
+            env: [
+                // From 22.05 until 23.11, srun does not inherit this from sbatch.
+                ("SRUN_CPUS_PER_TASK", size.cpus_per_task),
+                // A job that was resized would see the figures that it was submitted with.
+                ("SLURM_NTASKS", size.tasks),
+                ("SLURM_NPROCS", size.tasks),
+            ]
+            .map(|(name, value)| (name, value.to_string()))
+            .into(),
         }
     }
 }

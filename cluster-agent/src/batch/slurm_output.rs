@@ -1,15 +1,18 @@
 //! Reading what Slurm's commands print. An unknown word is never an error, and never "finished".
 
+use super::{Listed, Partition, hostlist};
 use anyhow::{Context, Result};
-use decent_model::{Limits, Span};
+use decent_model::{Limits, Span, clock_seconds};
 use decent_protocol::hosted::BatchState;
-use decent_scheduler::load::NodeGroup;
+use decent_scheduler::nodes::{NodeGroup, Room};
+use std::collections::HashMap;
 
 // A field without the `:|` would be cut at 20 characters.
 pub const JOB_FIELDS: &str = "JobID:|,State:|,Reason:|,Name:|";
-pub const QUEUE_FIELDS: &str = "State:|,NumNodes:|,TimeLeft:|,Reason:|";
-pub const NODE_FIELDS: &str =
-    "Partition:|,Available:|,Time:|,Size:|,NodeList:|,StateLong:|,CPUsState:|,Memory:|,Gres:|";
+pub const QUEUE_FIELDS: &str =
+    "JobID:|,State:|,NumNodes:|,NumCPUs:|,TimeLeft:|,tres-per-node:|,NodeList:|,Reason:|";
+pub const SIZE_FIELDS: &str = "JobID:|,State:|,NumNodes:|,NumTasks:|,TimeLimit:|";
+pub const NODE_FIELDS: &str = "Partition:|,Available:|,Time:|,Size:|,NodeList:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|";
 
 /// What a job without a time limit is taken to have left.
 const UNLIMITED: u64 = 7 * 86_400;
@@ -31,7 +34,7 @@ fn leading_number(text: &str) -> Option<u64> {
 }
 
 #[derive(Debug)]
-pub struct Listed<'a> {
+pub struct Own<'a> {
     pub name: &'a str,
     pub id: &'a str,
     pub pending: bool,
@@ -39,8 +42,8 @@ pub struct Listed<'a> {
 }
 
 /// The account's other jobs may have any name at all.
-pub fn jobs(text: &str) -> impl Iterator<Item = Listed<'_>> {
-    rows(text).map(|[id, word, reason, name]| Listed {
+pub fn jobs(text: &str) -> impl Iterator<Item = Own<'_>> {
+    rows(text).map(|[id, word, reason, name]| Own {
         name,
         id,
         pending: word == "PENDING",
@@ -88,76 +91,116 @@ pub fn is_passing(words: &str) -> bool {
     signs.iter().any(|sign| words.to_lowercase().contains(sign))
 }
 
-/// `[days-][hours:]minutes:seconds`
-fn seconds(text: &str) -> Option<u64> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let clock = clock
-        .split(':')
-        .try_fold(0, |sum: u64, part| Some(sum * 60 + u64::from(part.parse::<u16>().ok()?)))?;
-    Some(u64::from(days.parse::<u32>().ok()?) * 86_400 + clock)
+/// A job's id, whether it is pending, and its nodes, tasks and minutes.
+pub fn sized(text: &str) -> Option<(String, bool, [u64; 3])> {
+    let [id, state, nodes, tasks, limit] = rows(text).next()?;
+    let figures =
+        [leading_number(nodes), leading_number(tasks), clock_seconds(limit).map(|it| it / 60)];
+    Some((id.to_owned(), state == "PENDING", figures.map(Option::unwrap_or_default)))
 }
 
-/// A job's nodes, and the seconds that it may yet run.
-type Demand = (u32, u64);
-
-/// The jobs that compete for nodes, and those that have them.
-pub fn queue(text: &str) -> (Vec<Demand>, Vec<Demand>) {
-    let (mut queued, mut running) = (Vec::new(), Vec::new());
-    for [state, nodes, left, reason] in rows(text) {
-        let job = (
-            leading_number(nodes).unwrap_or(1) as u32,
-            seconds(left).unwrap_or(if left == "INVALID" { 0 } else { UNLIMITED }),
-        );
-        let parked = ["JobHeld", "Dependency", "BeginTime", "Partition"]
-            .iter()
-            .any(|sign| reason.starts_with(sign));
-        match state {
-            "PENDING" if parked => {}
-            "PENDING" => queued.push(job),
-            _ => running.push(job),
-        }
-    }
-    (queued, running)
+/// The nodes of one partition.
+#[derive(Debug)]
+pub struct Machines<'a> {
+    pub partition: &'a str,
+    nodes: Vec<NodeGroup>,
+    indexes: HashMap<&'a str, usize>,
+    limits: Limits,
+    /// Backfilling is keeping idle nodes for some job.
+    any_planned: bool,
 }
 
-/// The name, nodes and limits of a partition, or of the default one.
-pub fn nodes(text: &str, wanted: Option<&str>) -> Result<(String, Vec<NodeGroup>, Limits)> {
+/// Of the partition with this name, or else of the default one.
+pub fn nodes<'a>(text: &'a str, wanted: Option<&str>) -> Result<Machines<'a>> {
     let is_wanted = |name: &str| {
         wanted.map_or(name.ends_with('*'), |wanted| name.trim_end_matches('*') == wanted)
     };
-    let rows: Vec<[&str; 9]> = rows(text).filter(|row: &[&str; 9]| is_wanted(row[0])).collect();
-    let [name, _, time, size, ..] = rows.first().with_context(|| match wanted {
+    let rows: Vec<[&str; 11]> = rows(text).filter(|row: &[&str; 11]| is_wanted(row[0])).collect();
+    let &[name, _, time, size, ..] = rows.first().with_context(|| match wanted {
         Some(wanted) => format!("Slurm has no partition named {wanted:?}"),
         None => "Slurm has no default partition; name one in the Subsystem's profile".to_owned(),
     })?;
     let limits = Limits {
-        max_walltime: seconds(time).map(Span::secs),
+        max_walltime: clock_seconds(time).map(Span::secs),
         max_nodes: size.rsplit('-').next().and_then(|most| most.parse().ok()),
     };
-    let node = |[_, available, _, _, _, state, cpus, memory, gres]: &[&str; 9]| {
+    let node = |&[_, available, _, _, host, state, cpus, memory, memory_used, gres, gres_used]: &[&'a str; 11]| {
         // Allocated, idle, other and total.
         let cpus: Vec<u32> = cpus.split('/').filter_map(|count| count.parse().ok()).collect();
         let broken = ["down", "drain", "fail", "maint", "inval", "future", "reboot", "unknown"]
             .iter()
             .any(|sign| state.starts_with(sign));
-        let up = *available == "up" && !broken && !state.ends_with('*');
-        let free = up && !state.starts_with("completing") && !state.starts_with("reserved");
-        Some(NodeGroup {
-            count: 1,
-            cpus: *cpus.get(3)?,
-            memory: leading_number(memory)?,
-            gpus: gpus(gres),
-            free_cpus: if free { cpus[1] } else { 0 },
-            up,
-        })
+        let up = available == "up" && !broken && !state.ends_with('*');
+        let whole = Room { cpus: *cpus.get(3)?, memory: leading_number(memory)?, gpus: gpus(gres) };
+        let used = Room {
+            cpus: if state.starts_with("reserved") { whole.cpus } else { cpus[0] },
+            memory: leading_number(memory_used).unwrap_or(0),
+            gpus: gpus(gres_used),
+        };
+        Some((host, NodeGroup { up, free: whole.less(used), ..NodeGroup::idle(1, whole) }))
     };
-    Ok((name.trim_end_matches('*').to_owned(), rows.iter().filter_map(node).collect(), limits))
+    let (hosts, nodes): (Vec<_>, Vec<_>) = rows.iter().filter_map(node).unzip();
+    Ok(Machines {
+        partition: name.trim_end_matches('*'),
+        nodes,
+        indexes: hosts.into_iter().zip(0..).collect(),
+        limits,
+        any_planned: rows.iter().any(|row| row[5].starts_with("planned")),
+    })
 }
 
-/// From a list such as `gpu:a100:4(S:0,1),gpu:2,tmpfs:100G`.
+impl Machines<'_> {
+    /// Adds the jobs that hold the nodes or compete for them.
+    pub fn with_queue(self, text: &str) -> Partition {
+        let (mut jobs, mut first_reason) = (Vec::new(), None);
+        for [id, state, nodes, cpus, left, gres, hosts, reason] in rows(text) {
+            let pending = state == "PENDING";
+            let parked = [
+                "JobHeld",
+                "Dependency",
+                "BeginTime",
+                "Partition",
+                "QOS",
+                "Assoc",
+                "ReqNodeNotAvail",
+            ];
+            if pending && parked.iter().any(|sign| reason.starts_with(sign)) {
+                continue;
+            }
+            first_reason = first_reason.or(pending.then_some(reason));
+            let [nodes, cpus] =
+                [nodes, cpus].map(|count| leading_number(count).unwrap_or(1).max(1) as u32);
+            let on = hostlist::expand(hosts)
+                .into_iter()
+                .filter_map(|host| self.indexes.get(&*host).copied());
+            jobs.push(Listed {
+                id: id.to_owned(),
+                pending,
+                ending: state == "COMPLETING",
+                nodes,
+                each: Room { cpus: cpus.div_ceil(nodes), memory: 1, gpus: gpus(gres) },
+                left: clock_seconds(left).unwrap_or(if left == "INVALID" { 0 } else { UNLIMITED }),
+                on: on.collect(),
+            });
+        }
+        // Something stands before the first job that we can see, or nodes are kept though we see none.
+        let hidden_queue = first_reason.map_or(self.any_planned, |reason| reason == "Priority");
+        Partition { nodes: self.nodes, jobs, limits: self.limits, hidden_queue }
+    }
+}
+
+/// From a list such as `gpu:a100:4(S:0,1),gpu:2,tmpfs:100G`, or a job's `gres/gpu:2`.
 fn gpus(gres: &str) -> u32 {
     let count = |item: &str| {
-        item.strip_prefix("gpu:")?.split('(').next()?.rsplit(':').next()?.parse::<u32>().ok()
+        item.trim_start_matches("gres")
+            .trim_start_matches([':', '/'])
+            .strip_prefix("gpu:")?
+            .split('(')
+            .next()?
+            .rsplit(':')
+            .next()?
+            .parse::<u32>()
+            .ok()
     };
     gres.split(',').filter_map(count).sum()
 }
@@ -209,30 +252,63 @@ mod tests {
         ));
     }
 
+    const NODES: &str = "main*|up|2-00:00:00|1-16|n1|mixed|6/2/0/8|16000|4000|gpu:a100:4(S:0,1),gpu:2,tmpfs:9G|gpu:a100:1(IDX:0),gpu:0|\n\
+                         main*|up|2-00:00:00|1-16|n2|idle*|0/8/0/8|16000|0|(null)|gpu:0|\n\
+                         main*|up|2-00:00:00|1-16|n3|idle~|0/8/0/8|16000|0|(null)|(null)|\n\
+                         long|up|infinite|1-infinite|n1|draining|6/0/2/8|16000|0|(null)|(null)|\n";
+
     #[test]
-    fn held_jobs_are_not_load() {
-        let text = "PENDING|2-4|1-02:00:00|Resources|\nPENDING|1|5:00|JobHeldUser|\nRUNNING|3|1:00:05|None|\nRUNNING|1|UNLIMITED|None|\n";
-        assert_eq!(queue(text), (vec![(2, 93_600)], vec![(3, 3_605), (1, UNLIMITED)]));
+    fn jobs_are_read_with_their_nodes_and_held_ones_are_not_load() {
+        let text = "7|PENDING|2-4|6|1-02:00:00|gres/gpu:2||Resources|\n8|PENDING|1|1|5:00|N/A||JobHeldUser|\n\
+                    5|RUNNING|2|2|UNLIMITED|gres:gpu:a100:1|n[1,3]|None|\n";
+        let partition = nodes(NODES, None).unwrap().with_queue(text);
+        let each = |cpus, gpus| Room { cpus, memory: 1, gpus };
+        let first = Listed {
+            id: "7".into(),
+            pending: true,
+            nodes: 2,
+            each: each(3, 2),
+            left: 93_600,
+            ..Listed::default()
+        };
+        let second = Listed {
+            id: "5".into(),
+            nodes: 2,
+            each: each(1, 1),
+            left: UNLIMITED,
+            on: vec![0, 2],
+            ..Listed::default()
+        };
+        assert_eq!((partition.jobs, partition.hidden_queue), (vec![first, second], false));
+    }
+
+    #[test]
+    fn a_hidden_queue_shows_in_reasons_and_planned_nodes() {
+        let hidden = |nodes_text: &str, queue| {
+            nodes(nodes_text, None).unwrap().with_queue(queue).hidden_queue
+        };
+        let planned = NODES.replace("idle~", "planned");
+        assert!(hidden(NODES, "7|PENDING|1|1|5:00|N/A||Priority|") && hidden(&planned, ""));
+        assert!(!hidden(
+            &planned,
+            "7|PENDING|4|4|5:00|N/A||Resources|\n8|PENDING|1|1|5:00|N/A||Priority|"
+        ));
     }
 
     #[test]
     fn nodes_are_read_from_one_partition() {
-        let text = "main*|up|2-00:00:00|1-16|n1|mixed|6/2/0/8|16000|gpu:a100:4(S:0,1),gpu:2,tmpfs:9G|\n\
-                    main*|up|2-00:00:00|1-16|n2|idle*|0/8/0/8|16000|(null)|\n\
-                    main*|up|2-00:00:00|1-16|n3|idle~|0/8/0/8|16000|(null)|\n\
-                    long|up|infinite|1-infinite|n1|draining|6/0/2/8|16000|(null)|\n";
-        let (name, found, limits) = nodes(text, None).unwrap();
+        let found = nodes(NODES, None).unwrap();
         assert_eq!(
-            (name.as_str(), limits.max_nodes, limits.max_walltime),
+            (found.partition, found.limits.max_nodes, found.limits.max_walltime),
             ("main", Some(16), Some(Span::secs(172_800)))
         );
-        let summary: Vec<_> =
-            found.iter().map(|node| (node.up, node.free_cpus, node.gpus)).collect();
-        assert_eq!(summary, [(true, 2, 6), (false, 0, 0), (true, 8, 0)]);
-        let (_, found, limits) = nodes(text, Some("long")).unwrap();
-        assert_eq!((found[0].up, limits), (false, Limits::default()));
+        let summary: Vec<_> = found.nodes.iter().map(|node| (node.up, node.whole.gpus)).collect();
+        assert_eq!(summary, [(true, 6), (false, 0), (true, 0)]);
+        assert_eq!(found.nodes[0].free, Room { cpus: 2, memory: 12_000, gpus: 5 });
+        let found = nodes(NODES, Some("long")).unwrap();
+        assert_eq!((found.nodes[0].up, found.limits), (false, Limits::default()));
         assert_eq!(
-            nodes(text, Some("gpu")).unwrap_err().to_string(),
+            nodes(NODES, Some("gpu")).unwrap_err().to_string(),
             "Slurm has no partition named \"gpu\""
         );
     }

@@ -41,6 +41,8 @@ pub struct Generation {
     pub snapshot: Snapshot,
     /// The running that it contains.
     pub progress: Progress,
+    /// The milliseconds that it took to stop or pause the job and save its files.
+    pub millis: Option<u32>,
     /// The UID of the newest request for a checkpoint that it answers.
     pub request: Option<Name>,
 }

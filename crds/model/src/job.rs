@@ -7,11 +7,12 @@ use serde_with::skip_serializing_none;
 use std::time::Duration;
 
 /// The fields of a spec that say what runs. They are frozen once the job has started.
-pub const FROZEN_FIELDS: [&str; 13] = [
+pub const FROZEN_FIELDS: [&str; 14] = [
     "script",
     "command",
     "env",
     "shapes",
+    "penalty",
     "resources",
     "software",
     "inputs",
@@ -47,6 +48,10 @@ pub struct JobSpec {
     /// agent picks one for its load, and may pick another after a restart.
     #[schemars(length(min = 1, max = 32))]
     pub shapes: Vec<Shape>,
+    /// What each second of this job's delay costs, beside other jobs'. A higher penalty gets a
+    /// faster shape and, on a dedicated cluster, an earlier start. The default is 1.
+    #[schemars(range(min = 1, max = 1000))]
+    pub penalty: Option<u32>,
     /// What the job needs on each node.
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
@@ -200,6 +205,9 @@ pub struct CheckpointPolicy {
     /// The time between checkpoints. The default follows from their cost and the job's size. A job
     /// that is not crashSafe is stopped, saved and started again in its allocation.
     pub interval: Option<Span>,
+    /// Whether the job may be stopped at a checkpoint to change its size, to make way for other
+    /// jobs, or to fit a gap in the queue. The default is true if it is crashSafe or can be stopped.
+    pub reshape: Option<bool>,
     /// A Checkpoint in this namespace to start from.
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
     pub from: Option<String>,
@@ -252,6 +260,11 @@ impl JobSpec {
         self.retries.unwrap_or(5)
     }
 
+    /// Whether its size or time limit may change while it is queued.
+    pub fn may_be_resized(&self) -> bool {
+        self.shapes.len() > 1 || self.checkpoint.as_ref().is_some_and(|it| it.allows_reshaping())
+    }
+
     /// Whether the job may run again from nothing after it has once started.
     pub fn may_start_over(&self) -> bool {
         self.restart != Some(Restart::Never) && self.work_dir.is_none()
@@ -262,6 +275,10 @@ impl CheckpointPolicy {
     /// Whether the job can be asked to save and exit.
     pub fn can_stop(&self) -> bool {
         self.stop_signal.is_some() || self.stop_file.is_some()
+    }
+
+    pub fn allows_reshaping(&self) -> bool {
+        self.reshape != Some(false) && (self.crash_safe || self.can_stop())
     }
 
     pub fn stop_timeout(&self) -> Duration {

@@ -10,6 +10,7 @@
 pub mod checkpoint;
 pub mod ids;
 pub mod job;
+pub mod scheduling;
 pub mod selector;
 pub mod status;
 pub mod subsystem;
@@ -19,6 +20,7 @@ pub mod validate;
 pub use checkpoint::*;
 pub use ids::*;
 pub use job::*;
+pub use scheduling::*;
 pub use selector::*;
 pub use status::*;
 pub use subsystem::*;
@@ -69,6 +71,6 @@ macro_rules! as_string {
 }
 pub(crate) use as_string;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

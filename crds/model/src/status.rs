@@ -1,9 +1,10 @@
 //! A Job's status. It is also all that the origin stores about the job.
 
-use crate::{Generation, Host, Name, Snapshot, Span, Time, is_default};
+use crate::{Candidate, Generation, Host, Name, Snapshot, Span, Time, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use std::sync::Arc;
 
 /// The most attempts that a status lists. The oldest are dropped.
 pub const MAX_ATTEMPTS: usize = 20;
@@ -25,6 +26,9 @@ pub struct JobStatus {
     pub nodes: Option<u32>,
     /// Why this cluster was chosen. Each attempt says why its size was.
     pub why: Option<String>,
+    /// The clusters and sizes that it was chosen from, best first. `decent explain` prints them.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub candidates: Arc<[Candidate]>,
     /// The job's exit code, or 128 plus the signal that killed it.
     pub exit_code: Option<i32>,
     /// Why the job failed, in one word.
@@ -129,7 +133,8 @@ pub struct Attempt {
     /// When it ended.
     pub ended_at: Option<Time>,
     /// Why it ended. Failed is the job's own error; Paused means that its time ran out after it
-    /// had been paused; Interrupted, that the batch system cancelled, preempted or lost it.
+    /// had been paused; Interrupted, that the batch system cancelled, preempted or lost it; Reshaped,
+    /// that it was stopped at a checkpoint to change its size or to make way.
     pub reason: Option<Ending>,
     /// More on why it ended.
     pub message: Option<String>,
@@ -144,6 +149,7 @@ pub enum Ending {
     NodeFailure,
     Interrupted,
     SetupFailed,
+    Reshaped,
     Withdrawn,
     Cancelled,
     ClusterLost,

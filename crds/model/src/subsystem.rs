@@ -1,6 +1,6 @@
 //! A Subsystem: one batch cluster, served by this site's agents or reached through a peer.
 
-use crate::{Condition, Name, Span, is_default};
+use crate::{Condition, Name, Scheduling, Span, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -55,6 +55,13 @@ pub struct Profile {
     /// Limits on each job, on top of the partition's own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// How fast its nodes are, in percent of those that walltimes are estimated for. The default is
+    /// 100. Faster clusters are preferred, and on a slower one a job is given more time.
+    #[schemars(range(min = 10, max = 10_000))]
+    pub speed: Option<u32>,
+    /// How jobs are sized and ordered.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scheduling: Scheduling,
 }
 
 #[skip_serializing_none]

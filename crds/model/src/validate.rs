@@ -42,6 +42,7 @@ pub fn job(spec: &JobSpec) -> Result<(), Invalid> {
     let in_range =
         within(resources.tasks_per_node, 10_000) && within(resources.cpus_per_task, 10_000);
     check(in_range, "resources", "a number is out of range")?;
+    check(within(spec.penalty, 1000), "penalty", "is not from 1 to 1000")?;
     check(spec.retry_limit() <= 1000, "retries", "is above 1000")?;
 
     for variable in &spec.env {
@@ -87,6 +88,7 @@ mod tests {
             (json!({"command": ["true"]}), Some("script")),
             (json!({"shapes": []}), Some("shapes")),
             (json!({"shapes": [{"nodes": 0, "walltime": "1h"}]}), Some("shapes")),
+            (json!({"penalty": 0}), Some("penalty")),
             (json!({"resources": {"cpusPerTask": 0}}), Some("resources")),
             (json!({"env": [{"name": "DECENT_RUN_DIR"}]}), Some("env")),
             (json!({"inputs": [input("a/../../b")]}), Some("inputs")),

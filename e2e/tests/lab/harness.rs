@@ -126,8 +126,8 @@ pub fn start_on(lab: &Lab, name: &str, mut spec: Value, first: &str, later: &[&s
     running
 }
 
-/// An ordinary Slurm user takes whole nodes. Returns once the site's agent has seen that.
-pub fn occupy(lab: &Lab, site: &str, nodes: u32) {
+/// An ordinary Slurm user takes whole nodes. Returns the job's id once the site's agent has seen that.
+pub fn occupy(lab: &Lab, site: &str, nodes: u32) -> String {
     let id = lab.shell(site, &format!("sbatch --parsable -J local-user --exclusive -N {nodes} -t 1-0 -o /dev/null --wrap 'sleep 1d'"));
     until("the local user's job to start", || {
         lab.shell(site, &format!("squeue -h -o %T -j {id}")) == "RUNNING\n"
@@ -137,6 +137,31 @@ pub fn occupy(lab: &Lab, site: &str, nodes: u32) {
     let before = surveys();
     wrap(lab, site, "sinfo", "echo >>$HERE/surveys; exec $REAL \"$@\"");
     until("a whole survey", || surveys() >= before + 2);
+    id.trim().to_owned()
+}
+
+pub fn restart_operator(lab: &Lab, site: &str, option: &str) {
+    fs::write(lab.dir.join(site).join("operator.options"), option).unwrap();
+    lab.ctl(&format!("kill-operator {site}"));
+    lab.ctl(&format!("start {site}"));
+}
+
+pub const AS_NOBODY: &str = "setpriv --reuid nobody --regid nogroup --clear-groups";
+
+/// Gives site a's jobs to a second agent, which runs as `nobody` in the directory `a/guest`.
+pub fn agent_without_root(lab: &Lab) {
+    let (dir, built) = (lab.dir.join("a/guest"), binaries());
+    let token = lab.shell("a", "decent-operator invite a --agent guest --address 127.0.0.1:7443");
+    let (dir, built) = (dir.display(), built.display());
+    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/decent-{{agent,ckpt}} {dir}"));
+    let agent = format!("cd {dir}; HOME={dir} {AS_NOBODY}");
+    lab.shell("a", &format!("{agent} ./decent-agent enrol <<<{token}"));
+    lab.shell(
+        "a",
+        &format!("{agent} setsid -f ./decent-agent run --poll 1s >>log 2>&1 </dev/null"),
+    );
+    let tenants = json!([{"site": "a", "namespaces": ["default"], "agent": "guest"}]);
+    lab.patch("a", "subsystem/a", json!({"tenants": tenants})).unwrap();
 }
 
 /// The nodes of a job's latest attempt, head first.

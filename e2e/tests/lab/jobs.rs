@@ -259,9 +259,7 @@ fn a_users_own_directory_is_used_and_never_cleaned() {
 #[test]
 fn the_local_back_end_queues_jobs_and_loads_their_software_and_their_files_expire() {
     let lab = own_lab("--sites 1 --nodes 2 --backend local");
-    fs::write(lab.dir.join("a/operator.options"), "--retention=4s").unwrap();
-    lab.ctl("kill-operator a");
-    lab.ctl("start a");
+    restart_operator(&lab, "a", "--retention=4s");
     let software =
         json!([{"name": "Tool", "setup": "export TOOL=loaded", "launcher": "run -n {tasks}"}]);
     lab.patch("a", "subsystem/a", json!({"profile": {"software": software}})).unwrap();

@@ -166,9 +166,7 @@ fn sites_leave_and_join_and_one_that_accepts_no_connections_takes_part() {
     lab.await_status("b", "inward", refused);
 
     // From now on b listens only where its own agent can reach it, and a knows no address for it.
-    fs::write(lab.dir.join("b/operator.options"), "--listen=127.0.0.1:7443").unwrap();
-    lab.ctl("kill-operator b");
-    lab.ctl("start b");
+    restart_operator(&lab, "b", "--listen=127.0.0.1:7443");
     let spec = json!({"peer": {"site": "b", "ca": peer_b["spec"]["peer"]["ca"]}});
     lab.apply("a", &json!({"apiVersion": peer_b["apiVersion"], "kind": "Subsystem", "metadata": {"name": "renamed"}, "spec": spec}));
     lab.patch("a", "subsystem/renamed", json!({"peer": {"subsystem": "b"}})).unwrap();

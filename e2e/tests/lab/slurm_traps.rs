@@ -85,9 +85,7 @@ fn a_node_that_is_cut_off_but_alive_stops_and_nothing_that_it_writes_is_used() {
 #[test]
 fn a_queued_job_moves_to_a_better_cluster_unless_it_starts_as_it_is_withdrawn() {
     let (lab, ledger) = (own_lab("--sites 2 --nodes 1"), Ledger::new());
-    fs::write(lab.dir.join("a/operator.options"), "--review-interval=1s").unwrap();
-    lab.ctl("kill-operator a");
-    lab.ctl("start a");
+    restart_operator(&lab, "a", "--review-interval=1s");
     occupy(&lab, "b", 1);
     let queue_at_b = |job: &str| {
         submit(&lab, job, on_b(ledger.counter(job, 1, 0)));

@@ -201,9 +201,7 @@ fn a_peer_that_sends_nonsense_harms_no_other_job() {
 #[test]
 fn tokens_are_used_once_and_certificates_renew_themselves_until_they_are_revoked() {
     let lab = own_lab("--sites 1 --backend local");
-    fs::write(lab.dir.join("a/operator.options"), "--certificate-life=20s").unwrap();
-    lab.ctl("kill-operator a");
-    lab.ctl("start a");
+    restart_operator(&lab, "a", "--certificate-life=20s");
     let enrol = |dir: &str, token: &str| {
         lab.try_shell("a", &format!("decent-agent enrol --dir ~/{dir} <<<{token}"))
     };
@@ -366,19 +364,7 @@ fn users_text_stays_text_and_links_lead_nowhere() {
 #[test]
 fn each_tenant_runs_as_its_own_agents_account_which_needs_no_root() {
     let lab = own_lab("--sites 1 --nodes 2");
-    let (dir, built) = (lab.dir.join("a/guest"), binaries());
-    let token = lab.shell("a", "decent-operator invite a --agent guest --address 127.0.0.1:7443");
-    let (dir, built) = (dir.display(), built.display());
-    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/decent-{{agent,ckpt}} {dir}"));
-    let agent =
-        format!("cd {dir}; HOME={dir} setpriv --reuid nobody --regid nogroup --clear-groups");
-    lab.shell("a", &format!("{agent} ./decent-agent enrol <<<{token}"));
-    lab.shell(
-        "a",
-        &format!("{agent} setsid -f ./decent-agent run --poll 1s >>log 2>&1 </dev/null"),
-    );
-    let tenants = json!([{"site": "a", "namespaces": ["default"], "agent": "guest"}]);
-    lab.patch("a", "subsystem/a", json!({"tenants": tenants})).unwrap();
+    agent_without_root(&lab);
 
     let script = "srun id -un 2>/dev/null; ! ls ~/../home/.decentsched 2>/dev/null || exit 9
         mkdir -p locked/in; echo kept >locked/in/file; chmod -R a-w locked
@@ -390,7 +376,7 @@ fn each_tenant_runs_as_its_own_agents_account_which_needs_no_root() {
         json!({"script": script, "shapes": [{"nodes": 2, "walltime": "1h"}], "checkpoint": policy}),
     );
     lab.await_status("a", "modest", |status| status.checkpoint.is_some());
-    lab.shell("a", &format!("touch {dir}/go"));
+    lab.shell("a", "touch ~/../guest/go");
     lab.await_phase("a", "modest", Phase::Succeeded);
     assert_eq!(lab.decent("a", "logs modest").unwrap(), "nobody\nnobody\n");
     assert_eq!(read(lab.outputs("a", "modest"), "locked/in/file"), "kept\n");

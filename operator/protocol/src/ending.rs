@@ -10,6 +10,8 @@ pub struct Facts {
     /// The job was asked to save and exit, and something in it heard.
     pub asked_to_stop: bool,
     pub out_of_time: bool,
+    /// It was stopped for the planner, and its checkpoint has been taken.
+    pub reshaped: bool,
     /// It lost some of its time to a pause for want of a lease.
     pub was_paused: bool,
     /// The agent said stop.
@@ -27,7 +29,9 @@ impl Facts {
     }
 
     pub fn judge(&self) -> RunEnd {
-        let own_exit = self.exit_code.filter(|_| !self.is_disturbed() && !self.asked_to_stop);
+        let own_exit = self
+            .exit_code
+            .filter(|_| !self.is_disturbed() && !self.asked_to_stop && !self.reshaped);
         let (ending, message) = match own_exit {
             Some(0) => (Ending::Succeeded, "the job exited with code 0".to_owned()),
             Some(code) => (Ending::Failed, format!("the job exited with code {code}")),
@@ -38,6 +42,10 @@ impl Facts {
             None if self.missing_nodes > 0 => (
                 Ending::NodeFailure,
                 format!("{} of the job's nodes stopped answering", self.missing_nodes),
+            ),
+            None if self.reshaped => (
+                Ending::Reshaped,
+                "the job was stopped at a checkpoint, to be planned again".to_owned(),
             ),
             None if self.out_of_time && self.was_paused => (
                 Ending::Paused,
@@ -79,6 +87,7 @@ mod tests {
                     Ending::Paused,
                 ),
                 (Facts { asked_to_stop: true, ..exited.clone() }, Ending::Interrupted),
+                (Facts { reshaped: true, ..exited.clone() }, Ending::Reshaped),
                 (Facts { missing_nodes: 1, ..exited.clone() }, Ending::NodeFailure),
                 (Facts { interrupted: true, ..exited.clone() }, Ending::Interrupted),
                 (Facts { dismissed: true, ..exited.clone() }, Ending::Cancelled),

@@ -10,8 +10,6 @@ use std::{path::PathBuf, time::Duration};
 
 pub const FORMAT: u32 = 1;
 
-/// A [`RunSpec`], written by the agent before it submits.
-pub const SPEC_FILE: &str = "run.json";
 /// A [`SidecarState`].
 pub const STATE_FILE: &str = "state.json";
 /// An [`Answer`].
@@ -20,6 +18,11 @@ pub const ANSWER_FILE: &str = "answer.json";
 pub const LOG_FILE: &str = "log";
 /// The run's own checkpoints.
 pub const STORE_DIR: &str = "store";
+
+/// A [`RunSpec`], written by the agent before it submits, and again before each resize.
+pub fn spec_file(revision: u32) -> String {
+    if revision == 0 { "run.json".into() } else { format!("run.{revision}.json") }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunSpec {
@@ -70,6 +73,7 @@ pub struct RunEnd {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Answer {
     /// The request that `grant` counts from.
     pub request: u64,
@@ -79,6 +83,12 @@ pub struct Answer {
     /// The agent needs no checkpoint with a lower number.
     pub keep_from: u32,
     pub checkpoint_request: Option<Name>,
+    /// Names the [`spec_file`] that matches the allocation.
+    pub revision: u32,
+    /// Take a checkpoint and end the run. If the checkpoint fails, carry on.
+    pub reshape: bool,
+    /// At the end, keep the allocation for a moment, or until told to stop.
+    pub linger: bool,
 }
 
 impl Answer {

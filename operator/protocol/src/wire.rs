@@ -117,6 +117,9 @@ pub struct Offer {
     pub retries: u32,
     pub generations: u32,
     pub has_started: bool,
+    /// Other clusters could run the job too, so it should not be kept waiting for a better size.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub eager: bool,
     pub inputs: Option<Snapshot>,
     pub checkpoint: Option<Generation>,
 }

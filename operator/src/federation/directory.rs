@@ -319,11 +319,10 @@ impl Directory {
                     cluster.seats.iter().map(|seat| (&seat.namespaces, &seat.host)).collect();
                 let load = cluster.load.as_ref().map(|load| {
                     let mut kinds = BTreeMap::<_, u64>::new();
-                    load.nodes.iter().for_each(|group| {
-                        *kinds.entry((group.cpus, group.memory, group.gpus)).or_default() +=
-                            u64::from(group.count)
+                    load.nodes.groups().iter().for_each(|group| {
+                        *kinds.entry(group.whole).or_default() += u64::from(group.count)
                     });
-                    (kinds, load.limits)
+                    (kinds, load.limits, load.speed)
                 });
                 (seats, load, &cluster.software)
             });

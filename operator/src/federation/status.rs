@@ -28,9 +28,10 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
     let ready = (ConditionKind::Ready, reason == "Ready");
     let speed = known.spec.peer.as_ref().and_then(|peer| directory.peers.get(&peer.site)?.speed);
     Some(SubsystemStatus {
-        nodes: load.map_or(0, |load| load.count(|group| group.up)),
-        idle_nodes: load
-            .map_or(0, |load| load.count(|group| group.up && group.free_cpus == group.cpus)),
+        nodes: load.map_or(0, |load| load.nodes.count(|group| group.up)),
+        idle_nodes: load.map_or(0, |load| {
+            load.nodes.count(|group| group.up && group.free.cpus == group.whole.cpus)
+        }),
         queued_jobs: load.map_or(0, |load| load.queued_jobs),
         software: cluster.as_ref().map(|cluster| cluster.software.clone()).unwrap_or_default(),
         link_speed: speed.map(|speed| (speed / 1e6).ceil() as u32),

@@ -1,6 +1,6 @@
 //! Putting one job's questions to the directory: where it may go, and who can witness it.
 
-use super::{inputs::Start, table::Wishes};
+use super::{inputs::Start, reasons, table::Wishes};
 use crate::{federation::Directory, site::Site};
 use decent_model::*;
 use decent_protocol::{
@@ -8,10 +8,10 @@ use decent_protocol::{
     owner::{Choice, Obstacle, Refusal, Stall, Surroundings},
 };
 use decent_scheduler::{
-    dispatch::{self, Candidate},
-    fit::{self, Size},
+    dispatch::{self, Appraisal},
     load::Load,
-    plan,
+    piece::Past,
+    plan::Choices,
 };
 use std::time::Duration;
 
@@ -33,11 +33,11 @@ pub struct Chooser<'a> {
 }
 
 /// A cluster that could take the job now.
-struct Opening<'a> {
-    subsystem: &'a Name,
+pub struct Opening<'a> {
+    pub subsystem: &'a Name,
     host: &'a Host,
-    load: &'a Load,
-    sizes: Vec<Size>,
+    pub load: &'a Load,
+    pub choices: Choices<'a>,
 }
 
 /// Why one could not. The worst of these names the stall.
@@ -83,6 +83,7 @@ impl<'a> Chooser<'a> {
         &'s self,
         subsystem: &'s Name,
         refusals: &[Refusal],
+        past: Past,
     ) -> Result<Opening<'s>, (Bar, String)> {
         let spec = &self.wishes.spec;
         let cluster =
@@ -113,17 +114,24 @@ impl<'a> Chooser<'a> {
             .load
             .as_ref()
             .map_err(|why| (Bar::NoClusterReady, decent_protocol::wire::brief(why)))?;
-        let sizes = fit::sizes(spec, load).map_err(|why| (Bar::NoClusterFits, why))?;
+        let choices = Choices::of(spec, load, past).map_err(|why| (Bar::NoClusterFits, why))?;
         match refusals.iter().find(|refusal| refusal.subsystem == *subsystem) {
             Some(refusal) => Err((Bar::Refused, refusal.message.clone())),
-            None => Ok(Opening { subsystem, host, load, sizes }),
+            None => Ok(Opening { subsystem, host, load, choices }),
         }
     }
 
     /// Clusters that have lately ignored an offer are left out, unless they are all that there is.
-    fn openings<'s>(&'s self, pinned: Option<&'s Name>, refusals: &[Refusal]) -> Vec<Opening<'s>> {
-        let all =
-            self.allowed(pinned).into_iter().filter_map(|name| self.opening(name, refusals).ok());
+    fn openings<'s>(
+        &'s self,
+        pinned: Option<&'s Name>,
+        refusals: &[Refusal],
+        past: Past,
+    ) -> Vec<Opening<'s>> {
+        let all = self
+            .allowed(pinned)
+            .into_iter()
+            .filter_map(|name| self.opening(name, refusals, past).ok());
         let (shunned, others): (Vec<_>, Vec<_>) =
             all.partition(|opening| self.directory.is_shunned(opening.host, self.now));
         if others.is_empty() { shunned } else { others }
@@ -140,7 +148,7 @@ impl<'a> Chooser<'a> {
         let bars: Vec<_> = self
             .allowed(pinned)
             .into_iter()
-            .filter_map(|name| Some((name, self.opening(name, refusals).err()?)))
+            .filter_map(|name| Some((name, self.opening(name, refusals, Past::default()).err()?)))
             .collect();
         let reason = match bars.iter().map(|(_, (bar, _))| *bar).max() {
             Some(Bar::Refused) => "Refused",
@@ -169,27 +177,24 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// `here` already has the job's files.
-    fn candidates<'s>(
-        &self,
-        openings: &'s [Opening],
-        bytes: u64,
-        here: Option<&Name>,
-    ) -> Vec<Candidate<'s>> {
-        let delivery = |opening: &Opening| match self.directory.peers.get(&opening.host.site) {
-            Some(peer) if here != Some(opening.subsystem) => {
-                bytes as f64 / peer.speed.unwrap_or(ASSUMED_SPEED)
-            }
-            _ => 0.0,
-        };
-        openings
-            .iter()
-            .map(|opening| Candidate {
+    /// `here` has the job in its queue, and so has its files.
+    fn appraise(&self, openings: &[Opening], bytes: u64, here: Option<&Name>) -> Vec<Appraisal> {
+        let candidates = openings.iter().map(|opening| {
+            let (peer, holds_it) =
+                (self.directory.peers.get(&opening.host.site), here == Some(opening.subsystem));
+            let speed = peer.filter(|_| !holds_it).map(|peer| peer.speed.unwrap_or(ASSUMED_SPEED));
+            let (delivery, remote) =
+                (speed.map_or(0.0, |speed| bytes as f64 / speed), peer.is_some());
+            dispatch::Candidate {
                 load: opening.load,
-                sizes: &opening.sizes,
-                delivery: delivery(opening),
-            })
-            .collect()
+                demands: &opening.choices.demands,
+                delivery,
+                remote,
+                holds_it,
+            }
+        });
+        let penalty = self.wishes.spec.penalty.unwrap_or(1).into();
+        self.site.settings.dispatch.appraise(&candidates.collect::<Vec<_>>(), penalty)
     }
 
     /// A connected peer, at neither this site nor the host's, that the agent can dial.
@@ -234,6 +239,13 @@ fn bytes_to_deliver(inputs: Option<Snapshot>, checkpoint: Option<&Generation>) -
         .saturating_add(checkpoint.map_or(0, |generation| generation.snapshot.bytes))
 }
 
+fn past(checkpoint: Option<&Generation>) -> Past {
+    Past {
+        done: checkpoint.map(|generation| generation.progress).unwrap_or_default(),
+        ..Past::default()
+    }
+}
+
 impl Surroundings for Chooser<'_> {
     fn choose(&mut self, status: &JobStatus, refusals: &[Refusal]) -> Result<Choice, Obstacle> {
         validate::job(&self.wishes.spec)
@@ -249,34 +261,40 @@ impl Surroundings for Chooser<'_> {
         }
 
         let pinned = self.pinned(status);
-        let openings = self.openings(pinned, refusals);
-        let candidates =
-            self.candidates(&openings, bytes_to_deliver(inputs, checkpoint.as_ref()), None);
-        let (best, score) = dispatch::choose(&candidates)
-            .ok_or_else(|| Obstacle::Stalled(self.stall(pinned, refusals)))?;
-        let Opening { subsystem, host, load, sizes } = &openings[best];
-        let rank = match openings.len() {
-            1 => "the only cluster that could take the job".to_owned(),
-            count => format!(
-                "the least cost, {:.2}, of {count} clusters that could take the job",
-                score.cost
-            ),
-        };
-        let why = format!(
-            "{rank}: {} of {} nodes free and {} jobs queued",
-            score.free, score.working, score.queued
-        );
-        let (subsystem, host, size) =
-            ((*subsystem).clone(), (*host).clone(), plan::size(sizes, load, 1.0));
-        if let Some((load, size)) = self.directory.load_mut(&host).zip(size) {
-            load.add(&size);
+        let past = past(checkpoint.as_ref());
+        let openings = self.openings(pinned, refusals, past);
+        let appraisals =
+            self.appraise(&openings, bytes_to_deliver(inputs, checkpoint.as_ref()), None);
+        let ranking: Vec<usize> = dispatch::ranking(&appraisals).collect();
+        let &best =
+            ranking.first().ok_or_else(|| Obstacle::Stalled(self.stall(pinned, refusals)))?;
+        let (winner, won) = (&openings[best], &appraisals[best]);
+        let ranked = ranking.iter().map(|&at| {
+            let lost = (at != best)
+                .then(|| format!("it {}", self.site.settings.dispatch.lost(&appraisals[at], won)));
+            reasons::appraised(&self.wishes.spec, &openings[at], &appraisals[at], lost)
+        });
+        let is_barred = |name: &&Name| openings.iter().all(|opening| opening.subsystem != *name);
+        let barred = self.allowed(pinned).into_iter().filter(is_barred).map(|name| {
+            let bar = self.opening(name, refusals, past).err();
+            reasons::barred(name, bar.map_or("it has lately ignored an offer".into(), |bar| bar.1))
+        });
+        let candidates = ranked.chain(barred).take(MAX_CANDIDATES).collect();
+        let why = reasons::chosen(winner, won, openings.len());
+        let (subsystem, host, demand) =
+            (winner.subsystem.clone(), winner.host.clone(), winner.choices.demands[won.best]);
+        if let Some(load) = self.directory.load_mut(&host) {
+            load.add(&demand);
         }
         let (lease, witness) = self.lease_terms(&host);
-        Ok(Choice { subsystem, host, lease, witness, why, inputs, checkpoint })
+        Ok(Choice { subsystem, host, lease, witness, why, candidates, inputs, checkpoint })
     }
 
     fn has_alternative(&self, placement: &Placement) -> bool {
-        let others = self.allowed(None).into_iter().filter_map(|name| self.opening(name, &[]).ok());
+        let others = self
+            .allowed(None)
+            .into_iter()
+            .filter_map(|name| self.opening(name, &[], Past::default()).ok());
         others.into_iter().any(|opening| {
             *opening.host != placement.host && !self.directory.is_shunned(opening.host, self.now)
         })
@@ -288,21 +306,28 @@ impl Surroundings for Chooser<'_> {
         placement: &Placement,
         refusals: &[Refusal],
     ) -> bool {
-        let openings = self.openings(self.pinned(status), refusals);
-        let candidates = self.candidates(
-            &openings,
-            bytes_to_deliver(status.inputs, status.checkpoint.as_ref()),
-            Some(&placement.subsystem),
-        );
+        let checkpoint = status.checkpoint.as_ref();
+        let openings = self.openings(self.pinned(status), refusals, past(checkpoint));
         match openings.iter().position(|opening| *opening.subsystem == placement.subsystem) {
-            Some(current) => dispatch::should_move(&candidates, current),
+            // A move would throw away whatever of its files has been delivered.
+            Some(_) if status.phase != Phase::Queued => false,
+            Some(current) => {
+                let bytes = bytes_to_deliver(status.inputs, checkpoint);
+                let appraisals = self.appraise(&openings, bytes, Some(&placement.subsystem));
+                self.site
+                    .settings
+                    .dispatch
+                    .better(&appraisals, current, placement.number - 1)
+                    .is_some()
+            }
             // Its cluster no longer fits it, admits it, or is allowed by it.
             None => !openings.is_empty() && self.is_reachable(placement),
         }
     }
 
     fn review_interval(&self) -> Duration {
-        self.site.settings.review_interval.0
+        let settings = &self.site.settings;
+        settings.review_interval.map_or(settings.dispatch.review_interval(), |span| span.0)
     }
 
     fn is_reachable(&self, placement: &Placement) -> bool {

@@ -10,6 +10,7 @@ mod chooser;
 mod drive;
 mod events;
 mod inputs;
+mod reasons;
 mod restore;
 mod service;
 mod table;

@@ -3,9 +3,11 @@
 //! The caller stores [`Hosted::entry`] whenever it changes, *before* it starts a task, writes an
 //! answer or sends a report.
 
+mod counsel;
 mod delivery;
 mod runs;
 
+pub use counsel::{Advice, Cluster, Resizing, Standing, Want};
 pub use delivery::Parcel;
 pub use runs::{BatchState, Run, Stage};
 
@@ -15,27 +17,11 @@ use crate::{
     wire::{Finish, Offer, Order, Outcome, Report, SignedTicket, Stay, Verdict},
 };
 use decent_model::*;
-use decent_scheduler::{fit::Size, plan::Plan};
+
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 pub const JOURNAL_FORMAT: u32 = 1;
-
-/// What the agent knows of its cluster.
-pub trait Cluster {
-    /// `None` until the load has been measured after `since`. An error refuses the job.
-    fn plan(
-        &mut self,
-        spec: &JobSpec,
-        done: Progress,
-        fruitless: bool,
-        since: Moment,
-    ) -> Option<Result<Plan, String>>;
-    /// Whether a load measured after `since` shows that a queued run should take another size.
-    fn is_stranded(&self, spec: &JobSpec, size: &Size, since: Moment) -> bool;
-    /// The longest that a file written on one node may take to be seen on another.
-    fn spool_delay(&self) -> Duration;
-}
 
 /// Work for the caller, which answers each with [`Hosted::done`]. All can be repeated safely but
 /// `Submit`, which is never asked for twice.
@@ -44,6 +30,8 @@ pub enum Task {
     /// Fetch the files to start from.
     Fetch,
     Submit,
+    /// Give the queued run its new plan, unless it has started.
+    Resize,
     /// Keep the run from starting, unless it has.
     Hold,
     /// Tell the run's sidecar to stop, and perhaps the batch system too.
@@ -67,6 +55,10 @@ pub enum Done {
         native_id: String,
     },
     Held,
+    /// The run has its new plan. After `Ok` or `Refused` it has the old one.
+    Resized,
+    /// The run has neither.
+    Misshapen,
     Collected(Option<Snapshot>),
     /// It may work if tried again.
     Failed(String),
@@ -91,6 +83,11 @@ pub struct Entry {
     cleared: bool,
     pub ticket: Option<SignedTicket>,
     fetched: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arrived: Option<Time>,
+    /// The seconds that its runs here have taken, apart from the one in hand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    ran: u64,
     /// The highest run number so far.
     pub runs: u32,
     pub run: Option<Run>,
@@ -128,6 +125,8 @@ pub struct Hosted {
     /// Since when the witness has failed to grant.
     witness_silent: Option<Moment>,
     busy: Option<Task>,
+    /// It waits for its turn in a dedicated queue.
+    held: bool,
     backoff: Backoff,
     /// Only a survey of the batch system begun after this can be believed.
     changed: Moment,
@@ -170,6 +169,8 @@ impl Hosted {
             fetched: offer.inputs.is_none()
                 && offer.checkpoint.is_none()
                 && offer.spec.work_dir.is_none(),
+            arrived: None,
+            ran: 0,
             runs: 0,
             run: None,
             past: Vec::new(),
@@ -199,6 +200,7 @@ impl Hosted {
             checkpoint_request: None,
             witness_silent: None,
             busy: None,
+            held: false,
             backoff: Backoff::default(),
             changed: now,
             seen: runs::Seen::default(),
@@ -257,7 +259,8 @@ impl Hosted {
     }
 
     /// The next task, if one can start now. Call it after every event, and by [`Self::wake`].
-    pub fn next(&mut self, cluster: &mut impl Cluster, now: Now) -> Option<Task> {
+    pub fn next(&mut self, cluster: &impl Cluster, now: Now) -> Option<Task> {
+        self.entry.arrived.get_or_insert(now.wall);
         self.launch(now);
         self.settle(cluster, now.mono);
         if self.busy.is_none() && now.mono >= self.backoff.until {
@@ -267,7 +270,7 @@ impl Hosted {
         None
     }
 
-    fn decide(&mut self, cluster: &mut impl Cluster, now: Now) -> Option<Task> {
+    fn decide(&mut self, cluster: &impl Cluster, now: Now) -> Option<Task> {
         if let Some(task) = self.mind_run(cluster, now) {
             return Some(task);
         }
@@ -302,7 +305,7 @@ impl Hosted {
             // Runs in a user's own directory share it, so they may not overlap even briefly.
             (None, _) if entry.unsettled && entry.offer.spec.work_dir.is_some() => None,
             (None, _) if !entry.fetched => Some(Task::Fetch),
-            (None, _) => match self.begin_run(cluster)? {
+            (None, _) => match self.begin_run(cluster, now.mono)? {
                 Ok(()) => Some(Task::Submit),
                 Err(why) => {
                     self.leave(Leaving::Returned { refusal: Some(why) });
@@ -401,6 +404,9 @@ impl Hosted {
             stop: false,
             keep_from: self.delivery.oldest_needed().unwrap_or(self.entry.generations),
             checkpoint_request: self.checkpoint_request.clone(),
+            revision: run.revision,
+            reshape: run.reshaping,
+            linger: false,
         };
         Some((run.attempt.run, answer))
     }
@@ -412,6 +418,7 @@ impl Hosted {
             Some(Stage::Launched) if sidecar.is_some_and(|state| state.paused) => Phase::Suspended,
             Some(Stage::Launched) => Phase::Running,
             Some(Stage::Queued) => Phase::Queued,
+            None | Some(Stage::Submitting) if self.held && entry.outcome.is_none() => Phase::Queued,
             None if self.is_finishing() && entry.launched.is_some() => Phase::Running,
             _ => Phase::Pending,
         };

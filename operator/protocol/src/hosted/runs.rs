@@ -1,6 +1,6 @@
 //! One run after another: submitting it, letting it start, and judging what follows its end.
 
-use super::{Cluster, Done, Hosted, Leaving, Task};
+use super::{Advice, Cluster, Done, Hosted, Leaving, Task};
 use crate::{
     lease::{Moment, Now, SPOOL_SILENCE, over_at},
     spool::{RunEnd, SidecarState},
@@ -22,8 +22,23 @@ pub struct Run {
     /// We are ending it, for this reason.
     pub(super) stopping: Option<Ending>,
     /// It may have been put on hold, so the withdrawal must be seen through.
-    withdrawing: bool,
+    pub(super) withdrawing: bool,
     pub(super) added_checkpoint: bool,
+    /// The progress that it starts from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) resumed: Progress,
+    /// Counts the times that it has been resized.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u32,
+    /// The batch system may have this plan instead, so the run may not start until that is known.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resize: Option<Plan>,
+    /// The batch system has refused to resize it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) fixed: bool,
+    /// Its sidecar is being told to stop at a checkpoint.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) reshaping: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -54,6 +69,12 @@ pub enum BatchState {
     Ended(String),
 }
 
+impl BatchState {
+    pub fn is_live(&self) -> bool {
+        matches!(self, Self::Live | Self::Barred(_))
+    }
+}
+
 /// What has been observed of the current run.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Seen {
@@ -67,14 +88,21 @@ pub(super) struct Seen {
 }
 
 impl Hosted {
-    pub(super) fn begin_run(&mut self, cluster: &mut impl Cluster) -> Option<Result<(), String>> {
+    pub(super) fn begin_run(
+        &mut self,
+        cluster: &impl Cluster,
+        now: Moment,
+    ) -> Option<Result<(), String>> {
+        let plan = match self.advice(cluster, now)? {
+            Advice::Submit(plan) => plan,
+            Advice::Refuse(why) => return Some(Err(why)),
+            advice => {
+                self.held |= advice == Advice::Hold;
+                return None;
+            }
+        };
         let entry = &mut self.entry;
         let (offer, checkpoint) = (&entry.offer, entry.checkpoint.as_ref());
-        let done = checkpoint.map(|generation| generation.progress).unwrap_or_default();
-        let plan = match cluster.plan(&offer.spec, done, entry.fruitless, self.changed)? {
-            Ok(plan) => plan,
-            Err(why) => return Some(Err(why)),
-        };
         entry.runs += 1;
         let attempt = Attempt {
             placement: offer.id.number,
@@ -102,6 +130,11 @@ impl Hosted {
             stopping: None,
             withdrawing: false,
             added_checkpoint: false,
+            resumed: checkpoint.map(|generation| generation.progress).unwrap_or_default(),
+            revision: 0,
+            resize: None,
+            fixed: false,
+            reshaping: false,
         });
         Some(Ok(()))
     }
@@ -117,6 +150,7 @@ impl Hosted {
             .run
             .as_mut()
             .filter(|run| run.is_open() && run.stopping.is_none() && run.stage != Stage::Launched)
+            && run.resize.is_none()
             && asking
             && wanted
         {
@@ -153,7 +187,7 @@ impl Hosted {
     pub fn awaits_survey(&self, now: Moment) -> bool {
         let idle = self.busy.is_none() && self.entry.outcome.is_none();
         idle && self.entry.run.as_ref().map_or(
-            self.entry.runs > 0 && self.holding.left(now).is_some(),
+            self.entry.runs > 0 && !self.held && self.holding.left(now).is_some(),
             |run| {
                 let unexplained =
                     self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
@@ -180,6 +214,17 @@ impl Hosted {
                     _ => {}
                 }
             }
+            (Task::Resize, Done::Failed(_)) => {}
+            (Task::Resize, result) => match (run.resize.take(), result) {
+                (Some(plan), Done::Resized) => {
+                    (run.attempt.nodes, run.attempt.tasks) = (plan.size.nodes, plan.size.tasks);
+                    run.attempt.why.clone_from(&plan.why);
+                    (run.plan, run.revision) = (plan, run.revision + 1);
+                }
+                (_, Done::Misshapen) => run.stopping = Some(Ending::Withdrawn),
+                // Whether it was refused or has started, asking again would be no use.
+                _ => run.fixed = true,
+            },
             (Task::Hold, Done::Held) => run.stopping = Some(Ending::Withdrawn),
             (Task::Hold, Done::Ok) => {
                 run.withdrawing = false;
@@ -202,6 +247,7 @@ impl Hosted {
         {
             self.end_run(end, now);
         }
+        self.heed(cluster, now.mono);
         let entry = &mut self.entry;
         let run = entry.run.as_mut()?;
         let recorded = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
@@ -214,15 +260,19 @@ impl Hosted {
                 entry.past.push(run.attempt.clone());
             }
             entry.run = None;
-            self.seen = Seen::default();
+            (self.seen, self.held) = (Seen::default(), false);
             self.changed = now.mono;
             return None;
         }
         let waiting = run.stage == Stage::Queued && self.seen.sidecar.is_none();
         let unwanted = self.order == Order::Withdraw && !entry.unsettled;
-        run.withdrawing |= waiting
-            && (unwanted || cluster.is_stranded(&entry.offer.spec, &run.plan.size, self.changed));
-        (run.withdrawing && run.stopping.is_none()).then_some(Task::Hold)
+        run.withdrawing |= waiting && unwanted;
+        let task = if run.resize.is_some() {
+            Some(Task::Resize)
+        } else {
+            run.withdrawing.then_some(Task::Hold)
+        };
+        task.filter(|_| run.stopping.is_none())
     }
 
     /// How the run ended, once that is as clear as it will get.
@@ -292,6 +342,10 @@ impl Hosted {
         run.attempt.reason = Some(end.ending);
         run.attempt.message = Some(end.message.clone()).filter(|message| !message.is_empty());
         run.attempt.ended_at = Some(now.wall);
+        entry.ran += run
+            .attempt
+            .started_at
+            .map_or(0, |started| (now.wall.0 - started.0).max(0).unsigned_abs());
         if !end.all_stopped {
             (entry.unsettled, self.settled_at) = (true, None);
         }
@@ -314,7 +368,7 @@ impl Hosted {
             outputs: None,
         };
         let uses_retry = match end.ending {
-            Ending::Withdrawn | Ending::Cancelled | Ending::Paused => false,
+            Ending::Withdrawn | Ending::Cancelled | Ending::Paused | Ending::Reshaped => false,
             Ending::Failed => true,
             _ if launched => !run.added_checkpoint,
             // It never ran. But what the batch system ends or fails at once must not loop for ever.

@@ -5,13 +5,13 @@ use crate::wire::{Finish, Report, Stay, brief};
 use decent_model::*;
 
 pub(super) fn place(status: &mut JobStatus, choice: Choice) {
-    let Choice { subsystem, host, lease, witness, why, inputs, checkpoint } = choice;
+    let Choice { subsystem, host, lease, witness, why, candidates, inputs, checkpoint } = choice;
     if status.started_at.is_none() {
         (status.inputs, status.checkpoint) = (inputs, checkpoint);
     }
     status.placements += 1;
     status.subsystem = Some(subsystem.clone());
-    status.why = Some(why);
+    (status.why, status.candidates) = (Some(why), candidates);
     status.placement = Some(Placement {
         number: status.placements,
         subsystem,

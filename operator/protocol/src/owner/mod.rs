@@ -12,7 +12,7 @@ use crate::{
     wire::{Finish, Offer, Order, Outcome, Promise, Report, SignedTicket, Stay, Verdict, brief},
 };
 use decent_model::*;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// How often a job that cannot be placed is looked at again, if nothing wakes it sooner.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -53,6 +53,7 @@ pub struct Choice {
     pub lease: Option<Span>,
     pub witness: Option<Witness>,
     pub why: String,
+    pub candidates: Arc<[Candidate]>,
     /// What a job that has not yet started starts from.
     pub inputs: Option<Snapshot>,
     pub checkpoint: Option<Generation>,
@@ -334,6 +335,7 @@ impl Owner {
             retries: status.retries,
             generations: status.generations,
             has_started: status.started_at.is_some(),
+            eager: status.candidates.get(1).is_some_and(|rival| !rival.sizes.is_empty()),
             inputs: status.inputs,
             checkpoint: status.checkpoint.clone(),
         })

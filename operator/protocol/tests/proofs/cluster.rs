@@ -6,15 +6,13 @@ use decent_model::*;
 use decent_protocol::{
     ending::Facts,
     gate::Gate,
-    hosted::{BatchState, Cluster as View, Done, Entry, Hosted, Parcel, Task},
+    hosted::{
+        Advice, BatchState, Cluster as View, Done, Entry, Hosted, Parcel, Standing, Task, Want,
+    },
     lease::{Moment, Now},
     spool::{Answer, SidecarState},
 };
-use decent_scheduler::{
-    fit::Size,
-    load::{Load, NodeGroup},
-    plan::{self, Plan},
-};
+use decent_scheduler::{fit::Size, piece::Piece, plan::Plan};
 use std::{collections::BTreeMap, time::Duration};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -45,6 +43,8 @@ pub struct Allocation {
     pub alive: bool,
     pub launched: bool,
     pub work: u32,
+    /// The plan that the batch system has.
+    pub revision: u32,
     generations: u32,
     asked: Option<Moment>,
     head: Gate,
@@ -54,23 +54,24 @@ pub struct Allocation {
     pub answer: [Answer; 2],
 }
 
-struct Roomy;
+/// A planner that submits at once and, while it is `restless`, resizes and reshapes all that it can.
+struct Planner {
+    restless: bool,
+}
 
-impl View for Roomy {
-    fn plan(
-        &mut self,
-        spec: &JobSpec,
-        done: Progress,
-        fruitless: bool,
-        _: Moment,
-    ) -> Option<Result<Plan, String>> {
-        let nodes =
-            vec![NodeGroup { count: 1, cpus: 1, memory: 1, gpus: 0, free_cpus: 1, up: true }];
-        Some(plan::attempt(spec, &Load { nodes, ..Load::default() }, done, fruitless))
-    }
-
-    fn is_stranded(&self, _: &JobSpec, _: &Size, _: Moment) -> bool {
-        false
+impl View for Planner {
+    fn advice(&self, want: &Want) -> Option<Advice> {
+        let (walltime, margin) = (Duration::from_secs(86_400), Duration::ZERO);
+        let size =
+            Size { nodes: 1, tasks: 1, cpus_per_task: 1, memory: 0, gpus: 0, walltime, weight: 1 };
+        let piece = Piece { run: walltime, limit: walltime, margin, last: false };
+        let plan = Plan { size, piece, why: String::new() };
+        match want.standing {
+            Standing::Ready { .. } => Some(Advice::Submit(plan)),
+            Standing::Queued { .. } if self.restless => Some(Advice::Resize(plan)),
+            Standing::Running { .. } if self.restless => Some(Advice::Reshape),
+            _ => None,
+        }
     }
 
     fn spool_delay(&self) -> Duration {
@@ -101,7 +102,7 @@ impl Cluster {
     }
 
     /// One turn of the agent's loop for each placement: decide, journal, and only then answer.
-    pub fn think(&mut self, now: Now) {
+    pub fn think(&mut self, now: Now, restless: bool) {
         for (&number, held) in &mut self.held {
             let run = held.hosted.entry().run.as_ref().map(|run| run.attempt.run);
             if let Some((run, allocation)) =
@@ -110,7 +111,7 @@ impl Cluster {
             {
                 held.hosted.sidecar_said(run, allocation.state[1].clone());
             }
-            held.task = held.hosted.next(&mut Roomy, now).or(held.task);
+            held.task = held.hosted.next(&Planner { restless }, now).or(held.task);
             held.parcel = held.hosted.parcel(false, now.mono).or(held.parcel.take());
             let entry = held.hosted.entry();
             if entry.is_binding() && self.journal.get(&number) != Some(entry) {
@@ -145,6 +146,16 @@ impl Cluster {
                     "{name:?} was submitted twice"
                 );
                 Done::Submitted { native_id: "1".into() }
+            }
+            Task::Resize => {
+                let wanted = entry.run.as_ref().map_or(0, |run| run.revision + 1);
+                match self.allocations.get_mut(&name) {
+                    Some(allocation) if !allocation.started || allocation.revision == wanted => {
+                        allocation.revision = wanted;
+                        Done::Resized
+                    }
+                    _ => Done::Ok,
+                }
             }
             Task::Hold => {
                 match self.allocations.get_mut(&name).filter(|allocation| !allocation.started) {
@@ -212,6 +223,7 @@ impl Allocation {
             alive: false,
             launched: false,
             work,
+            revision: 0,
             generations,
             asked: None,
             head,
@@ -237,6 +249,10 @@ impl Allocation {
             return self.end(&Facts { dismissed: true, ..Facts::default() });
         }
         if let Some(grant) = self.answer[1].grant {
+            assert_eq!(
+                self.answer[1].revision, self.revision,
+                "told to start at a size that it does not have"
+            );
             self.head.answered(self.answer[1].request, grant);
         }
         if let Some(grant) = self.head.holding().left(head_clock) {
@@ -280,6 +296,7 @@ impl Allocation {
             time: Time(0),
             snapshot,
             progress,
+            millis: Some(1),
             request: None,
         });
     }

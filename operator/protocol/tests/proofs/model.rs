@@ -107,7 +107,7 @@ impl State {
                 let cluster = &mut world.clusters[site];
                 let before = cluster.clone();
                 cluster.survey(agent.mono);
-                cluster.think(agent);
+                cluster.think(agent, false);
                 for number in cluster.held.keys().copied().collect::<Vec<_>>() {
                     cluster.work(number, false, agent.mono);
                     cluster.deliver(number, true, agent.mono);

@@ -2,7 +2,7 @@
 //! every cluster must be left clean. `SEEDS=17..18` replays one history, and prints its statuses.
 
 use crate::world::*;
-use decent_model::{ConditionKind, Failure, Phase};
+use decent_model::{ConditionKind, Ending, Failure, Phase};
 use decent_protocol::{
     ending::Facts,
     hosted::{BatchState, Task},
@@ -47,6 +47,8 @@ struct Tally {
     failovers: u64,
     pauses: u64,
     cancelled: u64,
+    resized: u64,
+    reshaped: u64,
     steps: u64,
 }
 
@@ -178,7 +180,8 @@ impl Simulation {
         if self.mishap(self.fault / 10.0) {
             return self.world.clusters[site].restart_agent(now.mono);
         }
-        self.world.clusters[site].think(now);
+        let restless = self.mishap(self.fault / 2.0);
+        self.world.clusters[site].think(now, restless);
         let beat =
             self.world.time.as_millis().is_multiple_of(renewal_interval(Some(LEASE.0)).as_millis());
         for number in self.world.clusters[site].held.keys().copied().collect::<Vec<_>>() {
@@ -219,6 +222,9 @@ impl Simulation {
                 allocation.work += 1;
                 if allocation.work >= WORK {
                     allocation.complete(name, checker);
+                } else if allocation.answer[1].reshape {
+                    allocation.commit(name);
+                    allocation.end(&Facts { reshaped: true, ..Facts::default() });
                 } else if allocation.work.is_multiple_of(COMMIT) {
                     allocation.commit(name);
                 }
@@ -287,6 +293,11 @@ impl Simulation {
             if world.stored.phase.is_final() && clean {
                 tally.failovers += u64::from(ran == [true; 2]);
                 tally.pauses += u64::from(paused);
+                let mut allocations =
+                    world.clusters.iter().flat_map(|cluster| cluster.allocations.values());
+                tally.resized += u64::from(allocations.any(|allocation| allocation.revision > 0));
+                let mut endings = world.stored.attempts.iter().map(|attempt| attempt.reason);
+                tally.reshaped += u64::from(endings.any(|ending| ending == Some(Ending::Reshaped)));
                 tally.cancelled += u64::from(world.stored.phase == Phase::Failed);
                 return Ok(());
             }
@@ -315,7 +326,10 @@ fn no_seed_loses_doubles_or_strands_a_job() {
     );
     println!("seeds {range}: {tally:?}");
     assert!(
-        end - first < 1000 || tally.failovers > 100 && tally.pauses > 100,
+        end - first < 1000
+            || [tally.failovers, tally.pauses, tally.resized, tally.reshaped]
+                .iter()
+                .all(|&count| count > 100),
         "the faults are too mild to show anything"
     );
 }

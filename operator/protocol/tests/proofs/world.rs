@@ -122,6 +122,7 @@ impl Surroundings for Outlook {
             lease,
             witness,
             why: String::new(),
+            candidates: [].into(),
             inputs: None,
             checkpoint: None,
         })

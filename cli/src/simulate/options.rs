@@ -1,0 +1,300 @@
+//! The command line of `decent simulate`, and the clusters and policies that it names.
+
+use super::log::{self, MAX_NODES};
+use anyhow::{Result, bail, ensure};
+use clap::{ArgGroup, Args, ValueEnum, value_parser};
+use decent_model::{Planner, Queue, Scheduling, Span};
+use decent_scheduler::{
+    dispatch::Rule,
+    sim::{
+        BatchRule, Cluster, Dispatch, Planning, Setup, generate::generate, graph::Graph,
+        workload::Workload,
+    },
+};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
+
+const MAX_CLUSTERS: u32 = 10_000;
+const MAX_JOBS: usize = 50_000_000;
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("workload").required(true)))]
+pub struct Options {
+    /// A log for one cluster: SWF or a `sacct -P` export, plain or gzipped. Give one for each cluster.
+    #[arg(long, group = "workload", value_name = "LOG[@FIRST_DAY+DAYS]", num_args = 1.., value_parser = trace)]
+    trace: Vec<Trace>,
+    /// Make up a workload for this many clusters.
+    #[arg(long, group = "workload", value_name = "CLUSTERS", num_args = 0..=1, default_missing_value = "1", value_parser = value_parser!(u32).range(1..=MAX_CLUSTERS.into()))]
+    generate: Option<u32>,
+    /// Each cluster's size, in the unit of its jobs' sizes [default: the log's, or 256 if made up]
+    #[arg(long, value_parser = value_parser!(u32).range(1..=MAX_NODES.into()))]
+    nodes: Option<u32>,
+    /// The jobs to make up for each cluster.
+    #[arg(long, conflicts_with = "trace", default_value_t = 20_000, value_parser = value_parser!(u32).range(1..))]
+    jobs: u32,
+    /// The share of each cluster that made-up jobs use, in percent.
+    #[arg(long, conflicts_with = "trace", default_value_t = 75, value_parser = value_parser!(u32).range(1..=100))]
+    load: u32,
+    /// Another seed makes up other jobs.
+    #[arg(long, conflicts_with = "trace", default_value_t = 1)]
+    seed: u32,
+    /// The clusters' speeds in percent, in order. A short list is repeated.
+    #[arg(long, value_delimiter = ',', default_value = "100", value_parser = value_parser!(u32).range(10..=10_000))]
+    speed: Vec<u32>,
+
+    /// What sizes and orders each cluster's jobs.
+    #[arg(long, value_enum, ignore_case = true, default_value = "priced")]
+    planner: PlannerName,
+    /// Whether jobs wait in the batch system's queue, or the agent holds them [default: shared, but
+    /// dedicated for shelves]
+    #[arg(long, value_enum, ignore_case = true)]
+    queue: Option<QueueName>,
+    /// What chooses among clusters.
+    #[arg(long, value_enum, ignore_case = true, default_value = "soonest")]
+    dispatch: DispatchName,
+    /// Which clusters are neighbours. A job runs only at home or at a neighbour.
+    #[arg(long, value_enum, ignore_case = true, default_value = "full")]
+    graph: GraphName,
+    /// How jobs scale to other sizes.
+    #[arg(long, value_enum, ignore_case = true, default_value = "none")]
+    moldable: Moldable,
+    /// Jobs have checkpoints, so they can be stopped, and resumed at any of their sizes.
+    #[arg(long)]
+    reshape: bool,
+    /// For how long a stop holds a job's nodes.
+    #[arg(long, requires = "reshape", default_value = "2m")]
+    checkpoint_cost: Span,
+    /// Only the jobs whose number, modulo 10, is below this go through DecentSched.
+    #[arg(long, value_name = "TENTHS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=10))]
+    ours: u64,
+    /// The batch system hides the other jobs from the agent.
+    #[arg(long, requires = "ours")]
+    hide_others: bool,
+
+    /// Write a self-contained page with plots.
+    #[arg(long, value_name = "F.html")]
+    pub report: Option<PathBuf>,
+    /// Write a row for each run of each job: home,job,site,submit,start,end,size.
+    #[arg(long, value_name = "F.csv")]
+    pub schedule: Option<PathBuf>,
+    /// Print the figures as JSON.
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Trace {
+    path: PathBuf,
+    days: Option<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PlannerName {
+    /// The product's default: the soonest finish, with a price on nodes.
+    Priced,
+    /// Monte-Carlo plans packed into shelves.
+    Shelves,
+    /// The Maui rule.
+    Maui,
+    /// No agent: first come, first served, at the logged sizes.
+    Fcfs,
+    /// No agent: EASY backfilling, at the logged sizes.
+    Easy,
+    /// No agent: EASY backfilling with Slurm's -N min-max.
+    Minmax,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum QueueName {
+    Shared,
+    Dedicated,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum DispatchName {
+    /// The product's default: the soonest finish, with a price on nodes.
+    Soonest,
+    /// The published DecentSched rule.
+    Decentsched,
+    /// A central broker that picks the most free nodes.
+    Broker,
+    /// Offer each job to all, and the first with room takes it.
+    Offer,
+    /// Every job stays at home.
+    None,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum GraphName {
+    Ring,
+    Torus,
+    Full,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Moldable {
+    /// Every job is rigid.
+    None,
+    /// A quarter, half or twice the logged size, by Amdahl's law.
+    Amdahl,
+}
+
+fn trace(text: &str) -> Result<Trace, &'static str> {
+    let slice = text.rsplit_once('@').filter(|_| !std::path::Path::new(text).exists());
+    let Some((path, days)) = slice else { return Ok(Trace { path: text.into(), days: None }) };
+    let days = days
+        .split_once('+')
+        .and_then(|(first, days)| Some((first.parse().ok()?, days.parse().ok()?)));
+    days.map(|days| Trace { path: path.into(), days: Some(days) })
+        .ok_or("there is no such file, and what follows the @ is not FIRST_DAY+DAYS, such as 30+7")
+}
+
+fn name(value: impl ValueEnum) -> String {
+    value.to_possible_value().map_or_else(String::new, |value| value.get_name().to_owned())
+}
+
+impl Options {
+    fn planning(&self) -> Planning {
+        let queue = self.queue.map(|queue| match queue {
+            QueueName::Shared => Queue::Shared,
+            QueueName::Dedicated => Queue::Dedicated,
+        });
+        let agent = |planner| {
+            Planning::Agent(Scheduling { planner: Some(planner), queue, ..Scheduling::default() })
+        };
+        match self.planner {
+            PlannerName::Priced => agent(Planner::Priced),
+            PlannerName::Shelves => agent(Planner::Shelves),
+            PlannerName::Maui => agent(Planner::Maui),
+            PlannerName::Fcfs => Planning::Batch(BatchRule::Fcfs),
+            PlannerName::Easy => Planning::Batch(BatchRule::Easy),
+            PlannerName::Minmax => Planning::Batch(BatchRule::MinMax),
+        }
+    }
+
+    fn is_dedicated(&self) -> bool {
+        matches!(self.planning(), Planning::Agent(settings) if settings.is_dedicated())
+    }
+
+    pub fn setup(&self) -> Result<Setup> {
+        ensure!(
+            !self.reshape || matches!(self.planner, PlannerName::Priced),
+            "--reshape needs the default planner; {} does not reshape",
+            name(self.planner)
+        );
+        ensure!(
+            self.ours == 10 || !self.is_dedicated(),
+            "a dedicated queue has no other users; give --queue shared, or leave out --ours"
+        );
+        Ok(Setup {
+            planning: self.planning(),
+            dispatch: match self.dispatch {
+                DispatchName::Soonest => Dispatch::Peers(Rule::Soonest),
+                DispatchName::Decentsched => Dispatch::Peers(Rule::DecentSched),
+                DispatchName::Broker => Dispatch::Broker,
+                DispatchName::Offer => Dispatch::Offer,
+                DispatchName::None => Dispatch::None,
+            },
+            graph: match self.graph {
+                GraphName::Ring => Graph::Ring,
+                GraphName::Torus => Graph::Torus,
+                GraphName::Full => Graph::Full,
+            },
+            moldable: self.moldable == Moldable::Amdahl,
+            stop_cost: self.reshape.then_some(self.checkpoint_cost.0),
+            ours: self.ours,
+            others_hidden: self.hide_others,
+            ..Setup::default()
+        })
+    }
+
+    /// The policies, as the flags that select them.
+    pub fn policy(&self) -> String {
+        let mut words =
+            format!("--planner {} --moldable {}", name(self.planner), name(self.moldable));
+        if matches!(self.planning(), Planning::Agent(_)) {
+            words += if self.is_dedicated() { " --queue dedicated" } else { " --queue shared" };
+        }
+        if self.reshape {
+            words += &format!(" --reshape --checkpoint-cost {}", self.checkpoint_cost);
+        }
+        if self.trace.len() > 1 || self.generate > Some(1) {
+            words += &format!(" --dispatch {} --graph {}", name(self.dispatch), name(self.graph));
+        }
+        if self.ours < 10 {
+            words += &format!(
+                " --ours {}{}",
+                self.ours,
+                if self.hide_others { " --hide-others" } else { "" }
+            );
+        }
+        words
+    }
+
+    /// Each with its name.
+    pub fn clusters(&self) -> Result<Vec<(String, Cluster)>> {
+        let workloads = match self.generate {
+            Some(count) => self.made_up(count)?,
+            None => self.logged()?,
+        };
+        let speeds = self.speed.iter().copied().cycle();
+        Ok(workloads
+            .into_iter()
+            .zip(speeds)
+            .map(|((name, workload), speed)| (name, Cluster { workload, speed }))
+            .collect())
+    }
+
+    fn made_up(&self, count: u32) -> Result<Vec<(String, Arc<Workload>)>> {
+        ensure!(
+            count as usize * self.jobs as usize <= MAX_JOBS,
+            "at most {MAX_JOBS} jobs can be simulated"
+        );
+        let (nodes, load) = (self.nodes.unwrap_or(256), f64::from(self.load) / 100.0);
+        let one = |cluster: u32| {
+            let seed = u64::from(self.seed) << 32 | u64::from(cluster);
+            ("made up".to_owned(), Arc::new(generate(nodes, self.jobs as usize, load, seed)))
+        };
+        Ok((0..count).map(one).collect())
+    }
+
+    /// A file is read once, however many clusters replay it.
+    fn logged(&self) -> Result<Vec<(String, Arc<Workload>)>> {
+        ensure!(
+            self.trace.len() <= MAX_CLUSTERS as usize,
+            "at most {MAX_CLUSTERS} clusters can be simulated"
+        );
+        let (mut logs, mut workloads, mut jobs) = (HashMap::new(), Vec::new(), 0);
+        for Trace { path, days } in &self.trace {
+            if !logs.contains_key(path) {
+                let is_output = |output: &PathBuf| {
+                    output
+                        .canonicalize()
+                        .is_ok_and(|output| path.canonicalize().is_ok_and(|path| path == output))
+                };
+                if self.report.iter().chain(&self.schedule).any(is_output) {
+                    bail!("{} is a log to read, and will not be written over", path.display());
+                }
+                logs.insert(path, Arc::new(log::read(path, self.nodes)?));
+            }
+            let (whole, file) = (&logs[path], path.file_name().unwrap_or_default().display());
+            let (name, workload) = match *days {
+                Some((first, days)) => (
+                    format!("{file}@{first}+{days}"),
+                    Arc::new(whole.slice(first.into(), days.into())),
+                ),
+                None => (file.to_string(), whole.clone()),
+            };
+            jobs += workload.jobs.len();
+            ensure!(jobs <= MAX_JOBS, "at most {MAX_JOBS} jobs can be simulated");
+            workloads.push((name, workload));
+        }
+        let last_day =
+            logs.values().filter_map(|log| log.jobs.last()).map(|job| job.submit / 86_400).max();
+        ensure!(
+            jobs > 0,
+            "no job was submitted in those days; the last was on day {}",
+            last_day.unwrap_or(0)
+        );
+        Ok(workloads)
+    }
+}
