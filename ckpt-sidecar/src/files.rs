@@ -94,6 +94,7 @@ impl<'a> Files<'a> {
             snapshot,
             progress: piece::advance(before, ran, spec.plan.size.walltime),
             millis: Some(cost.as_millis().try_into().unwrap_or(u32::MAX)),
+            after: None,
             request,
         };
         self.kept.push(generation.clone());

@@ -134,7 +134,8 @@ impl Spool {
     /// Keeps the allocation while the agent resizes queued jobs for its nodes, if it has asked for that.
     pub fn linger(&self) {
         let (until, (events, _)) = (now() + LINGER, mpsc::channel());
-        let asked = self.answer().linger;
+        // The order may have come since the last heartbeat.
+        let asked = self.listen(&events).is_ok() && self.answer().linger;
         while asked
             && now() < until
             && self.0.dir.exists()

@@ -5,7 +5,7 @@ use crate::{
     processes::Family, spool::Spool, talk::Action,
 };
 use anyhow::{Result, anyhow, ensure};
-use decent_model::{CheckpointPolicy, Name};
+use decent_model::{CheckpointPolicy, Generation, Name};
 use decent_protocol::{
     ending::Facts,
     lease::Moment,
@@ -25,6 +25,7 @@ use std::{
 };
 
 pub const TICK: Duration = Duration::from_millis(500);
+const COMMIT_PATIENCE: Duration = Duration::from_secs(60);
 const SUSPENSION: Duration = Duration::from_secs(10);
 
 pub enum Event {
@@ -63,6 +64,8 @@ pub struct Supervisor<'a> {
     tried_reshape: bool,
     /// The last try at a checkpoint worked.
     is_current: bool,
+    /// When the job last committed or started, and how long that was after the time before.
+    committed: (Moment, Duration),
 }
 
 impl<'a> Supervisor<'a> {
@@ -97,6 +100,7 @@ impl<'a> Supervisor<'a> {
             halted: None,
             tried_reshape: false,
             is_current: false,
+            committed: (now(), Duration::ZERO),
         })
     }
 
@@ -121,7 +125,7 @@ impl<'a> Supervisor<'a> {
             let mut child = launch::start(self.dir, self.spec, resumed)?;
             let exited = self.events.0.clone();
             thread::spawn(move || child.wait().map(|status| exited.send(Event::Exited(status))));
-            (self.counted, self.last_checkpoint) = (Some(now()), now());
+            (self.counted, self.last_checkpoint, self.committed.0) = (Some(now()), now(), now());
             if !self.watch() {
                 break;
             }
@@ -206,6 +210,9 @@ impl<'a> Supervisor<'a> {
                 return self.facts.asked_to_stop && exit.success() && self.stop_and_checkpoint();
             }
             self.serve_commits();
+            if self.facts.reshaped {
+                return false;
+            }
             if self.ran >= self.spec.plan.piece.run || now() >= self.deadline {
                 // A pause costs the job nothing while the allocation has time to spare.
                 self.facts.was_paused &= self.ran < self.spec.plan.piece.run;
@@ -213,11 +220,9 @@ impl<'a> Supervisor<'a> {
                 self.last_checkpoint();
                 return false;
             }
-            let asked = self.spool.answer().reshape;
-            self.tried_reshape &= asked;
-            let reshape = asked && !self.tried_reshape;
+            let reshape = self.is_reshape_due();
             if self.is_leased() && (reshape || self.is_checkpoint_due()) {
-                self.tried_reshape = asked;
+                self.tried_reshape |= reshape;
                 // A job that can save on request loses nothing, where a crashSafe one loses what it
                 // has not yet written.
                 let stops = self.policy.can_stop() && (reshape || !self.policy.crash_safe);
@@ -233,6 +238,23 @@ impl<'a> Supervisor<'a> {
                 }
             }
         }
+    }
+
+    /// Whether to stop the job now for the planner. One that only commits is stopped at its next commit,
+    /// and the request is given up if that is long overdue.
+    fn is_reshape_due(&mut self) -> bool {
+        let asked = self.spool.answer().reshape;
+        self.tried_reshape &= asked;
+        if !asked || self.tried_reshape || self.policy.reshapes_on_demand() {
+            return asked && !self.tried_reshape;
+        }
+        if now() > self.committed.0 + 3 * self.committed.1 + COMMIT_PATIENCE {
+            self.tried_reshape = true;
+            self.checkpoint_failed(&anyhow!(
+                "the job has stopped committing, so it cannot be reshaped"
+            ));
+        }
+        false
     }
 
     fn is_checkpoint_due(&self) -> bool {
@@ -255,10 +277,15 @@ impl<'a> Supervisor<'a> {
     fn serve_commits(&mut self) {
         let requests = self.commits.waiting();
         if !requests.is_empty() {
-            self.checkpoint();
+            let after = self.committed.0.until(now());
+            self.checkpoint(Some(after));
+            self.committed = (now(), after);
+            let awaited = self.spool.answer().reshape && !self.policy.reshapes_on_demand();
+            self.facts.reshaped |=
+                awaited && self.is_current && self.exit.is_none() && !self.facts.asked_to_stop;
         }
         // A job that is being ended must not take a commit for done.
-        if !self.is_cut_short() {
+        if !self.is_cut_short() && !self.facts.reshaped {
             requests.iter().for_each(|request| drop(disk::remove_file(request)));
         }
     }
@@ -267,7 +294,7 @@ impl<'a> Supervisor<'a> {
     fn checkpoint_paused(&mut self, last: bool) -> bool {
         self.halted = Some(now());
         match self.crew.order(Action::Hold) {
-            Some(0) => self.checkpoint(),
+            Some(0) => self.checkpoint(None),
             _ => self.checkpoint_failed(&anyhow!("some of the job's processes would not pause")),
         }
         let ends = last && self.is_current && self.exit.is_none();
@@ -279,7 +306,7 @@ impl<'a> Supervisor<'a> {
 
     /// Takes a snapshot, and keeps it unless something may have disturbed the job meanwhile: it can be
     /// failing because of a lost node, unaware.
-    fn checkpoint(&mut self) {
+    fn checkpoint(&mut self, committed_after: Option<Duration>) {
         let (began, ran, answer) =
             (self.halted.take().unwrap_or_else(now), self.ran, self.spool.answer());
         self.is_current = false;
@@ -304,8 +331,11 @@ impl<'a> Supervisor<'a> {
             return;
         }
         let told = snapshot.and_then(|snapshot| {
-            let generation =
-                self.files.adopt(snapshot, (ran, began.until(now())), answer.checkpoint_request);
+            let after = committed_after.map(|after| after.as_secs_f64().ceil() as u32);
+            let generation = Generation {
+                after,
+                ..self.files.adopt(snapshot, (ran, began.until(now())), answer.checkpoint_request)
+            };
             Ok(self.spool.tell(Outlives::PowerCut, |state| {
                 (state.checkpoint, state.checkpoint_error) = (Some(generation), None)
             })?)
@@ -332,7 +362,7 @@ impl<'a> Supervisor<'a> {
             self.probe();
             let _ = self.files.clear_stop_file();
             self.halted = Some(asked);
-            self.checkpoint();
+            self.checkpoint(None);
         }
         stopped && !self.is_cut_short()
     }

@@ -54,9 +54,10 @@ pub fn save(layout: &Layout, entry: &Entry) -> decent_store::Result<()> {
 
 pub fn retire(layout: &Layout, id: &PlacementId, stay: Option<&Stay>) -> decent_store::Result<()> {
     if let Some(stay) = stay {
-        disk::write_json(
+        disk::write_versioned(
             &layout.past().join(id.to_string()),
-            &(JOURNAL_FORMAT, stay),
+            JOURNAL_FORMAT,
+            stay,
             Outlives::PowerCut,
         )?;
     }
@@ -68,7 +69,7 @@ pub fn past_ids(layout: &Layout) -> decent_store::Result<Vec<PlacementId>> {
 }
 
 pub fn past(layout: &Layout, id: &PlacementId) -> decent_store::Result<Option<Stay>> {
-    Ok(disk::read_json::<(u32, Stay)>(&layout.past().join(id.to_string()))?.map(|(_, stay)| stay))
+    disk::read_versioned(&layout.past().join(id.to_string()), JOURNAL_FORMAT)
 }
 
 pub fn forget_old(layout: &Layout) -> decent_store::Result<()> {

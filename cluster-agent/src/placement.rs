@@ -167,12 +167,10 @@ impl Driver {
         });
         let named = want.map(|want| (want, submission::name(self.hosted.entry(), want.run)));
         self.agent.desk.file(&self.id, &self.counsel.spec, named, lingers);
-        // Nodes have changed hands.
-        if [before, want]
-            .iter()
-            .flatten()
-            .any(|want| matches!(want.standing, Standing::Running { .. }))
-        {
+        let has_nodes = |want: Option<Want>| {
+            want.is_some_and(|want| matches!(want.standing, Standing::Running { .. }))
+        };
+        if has_nodes(before) != has_nodes(want) {
             self.agent.view.want_survey();
         }
     }
@@ -206,6 +204,7 @@ impl Driver {
                     Task::Dismiss { cancel } => submission::dismiss(&agent, &entry, cancel).await,
                     Task::Collect { run } => staging::collect(&agent, &entry, run).await,
                     Task::Clean { keep_files } => {
+                        agent.desk.let_go_of(&entry.offer.id).await;
                         staging::clean(&agent, &entry, stay, keep_files).await
                     }
                 };

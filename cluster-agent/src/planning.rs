@@ -3,6 +3,7 @@
 
 use crate::{
     agent::Agent,
+    batch::{Partition, Survey},
     placement::News,
     round::{Claim, Round},
     submission,
@@ -10,7 +11,7 @@ use crate::{
 use decent_link::{blocking, lock, now};
 use decent_model::{JobSpec, PlacementId};
 use decent_protocol::{
-    hosted::{Advice, Resizing, Standing, Want},
+    hosted::{Advice, Standing, Want},
     lease::Moment,
 };
 use decent_scheduler::planner::Planner;
@@ -26,8 +27,12 @@ use tokio::{sync::Notify, time::sleep};
 
 /// The longest that a run which has ended keeps its nodes for resizes to go through.
 const RESIZE_PATIENCE: Duration = Duration::from_secs(3);
+const GLANCE: Duration = Duration::from_millis(10);
 /// Planning rests for this many times as long as it has just worked, so a burst shares rounds.
 const REST: u32 = 3;
+/// A batch system that leaves a job waiting this long when it should start may not backfill, or not
+/// that deep. For this long, no job is then kept at a size that does not fit for the sake of another.
+const MISTRUST: (Duration, Duration) = (Duration::from_secs(300), Duration::from_secs(6 * 3600));
 
 #[derive(Default)]
 pub struct Desk {
@@ -44,6 +49,8 @@ struct Table {
     ended: HashMap<String, Moment>,
     /// Those of them that keep their nodes until we have planned for them.
     lingering: Vec<(PlacementId, u32)>,
+    /// Those that a round has planned for, and that have yet to be let go.
+    leaving: Vec<PlacementId>,
 }
 
 struct Filed {
@@ -83,6 +90,8 @@ impl Desk {
         }
         if let Some((want, name)) = want {
             table.filed += 1;
+            let same_run = old.as_ref().filter(|old| old.claim.want.run == want.run);
+            let most_nodes = same_run.map_or(u32::MAX, |old| old.claim.most_nodes);
             let (number, resized) =
                 old.map_or((table.filed, None), |old| (old.number, old.resized));
             let claim = Claim {
@@ -92,10 +101,29 @@ impl Desk {
                 want,
                 advice: None,
                 resting: false,
+                filed: now().mono,
+                most_nodes,
             };
             table.claims.insert(id.clone(), Filed { claim, number, resized });
         }
         self.want_round();
+    }
+
+    fn take_lingering(&self) -> Vec<(PlacementId, u32)> {
+        let mut table = lock(&self.table);
+        let lingering = std::mem::take(&mut table.lingering);
+        table.leaving.extend(lingering.iter().map(|(id, _)| id.clone()));
+        lingering
+    }
+
+    /// Waits until no run of this placement lingers. Removing its directory would end that too soon.
+    pub async fn let_go_of(&self, id: &PlacementId) {
+        let lingers = |table: &Table| {
+            table.leaving.contains(id) || table.lingering.iter().any(|run| run.0 == *id)
+        };
+        while lingers(&lock(&self.table)) {
+            sleep(GLANCE).await;
+        }
     }
 
     /// Oldest first.
@@ -127,26 +155,48 @@ impl Desk {
     }
 
     fn is_resizing(&self, id: &PlacementId) -> bool {
-        lock(&self.table).claims.get(id).is_some_and(|Filed { claim, .. }| {
-            matches!(claim.advice, Some(Advice::Resize(_)))
-                || matches!(
-                    claim.want.standing,
-                    Standing::Queued { resizing: Resizing::NotNow, .. }
-                )
-        })
+        lock(&self.table).claims.get(id).is_some_and(|filed| filed.claim.is_changing())
+    }
+
+    /// Remembers the sizes that have run into a limit, so that no plan goes back to them.
+    fn learn_limits(&self, survey: &Survey, partition: &Partition) {
+        let too_large: HashMap<_, _> = partition
+            .jobs
+            .iter()
+            .filter(|job| job.too_large)
+            .map(|job| (&job.id, job.nodes))
+            .collect();
+        for Filed { claim, .. } in
+            lock(&self.table).claims.values_mut().filter(|_| !too_large.is_empty())
+        {
+            if let Some(nodes) = survey.jobs.get(&claim.name).and_then(|(id, _)| too_large.get(id))
+            {
+                claim.most_nodes = claim.most_nodes.min(nodes - 1);
+            }
+        }
     }
 }
 
+/// What one round leaves to the next.
+struct Memory {
+    planner: Planner,
+    /// Since when each queued job has been expected to start.
+    due: HashMap<PlacementId, Moment>,
+    /// Until then, no plan counts on the batch system's backfilling.
+    mistrust: Moment,
+}
+
 pub async fn keep_planning(agent: Arc<Agent>) {
-    let mut planner = Planner::new(Default::default());
+    let (due, mistrust) = Default::default();
+    let mut memory = Memory { planner: Planner::new(Default::default()), due, mistrust };
     loop {
         agent.desk.news.notified().await;
         let (began, planning) = (Instant::now(), agent.clone());
-        let lingering = std::mem::take(&mut lock(&agent.desk.table).lingering);
+        let lingering = agent.desk.take_lingering();
         let resized;
-        (planner, resized) = blocking(move || {
-            let resized = plan(&planning, &mut planner);
-            (planner, resized)
+        (memory, resized) = blocking(move || {
+            let resized = plan(&planning, &mut memory);
+            (memory, resized)
         })
         .await;
         if !lingering.is_empty() {
@@ -157,10 +207,11 @@ pub async fn keep_planning(agent: Arc<Agent>) {
 }
 
 /// Returns the placements that it has told to resize.
-fn plan(agent: &Agent, planner: &mut Planner) -> Vec<PlacementId> {
+fn plan(agent: &Agent, memory: &mut Memory) -> Vec<PlacementId> {
     let (desk, mut resized) = (&agent.desk, Vec::new());
     let Some((survey, surveyed)) = agent.view.latest() else { return resized };
     let Ok(partition) = &survey.partition else { return resized };
+    desk.learn_limits(&survey, partition);
     let claims = desk.claims(agent.settings.poll);
     let ended: HashSet<String> = {
         let mut table = lock(&desk.table);
@@ -177,8 +228,14 @@ fn plan(agent: &Agent, planner: &mut Planner) -> Vec<PlacementId> {
         profile: &agent.view.profile(),
         claims: &claims,
         ended: &ended,
+        trusted: surveyed.mono >= memory.mistrust,
     };
-    let outcome = round.plan(planner);
+    let outcome = round.plan(&mut memory.planner);
+    let since = |id: &PlacementId| (id.clone(), memory.due.get(id).copied().unwrap_or(now().mono));
+    memory.due = outcome.due.iter().map(|&at| since(&claims[at].id)).collect();
+    if memory.due.values().any(|&since| surveyed.mono > since + MISTRUST.0) {
+        memory.mistrust = surveyed.mono + MISTRUST.1;
+    }
     desk.has_resizable.store(outcome.has_resizable, Ordering::Relaxed);
     for (at, advice) in
         outcome.advice.into_iter().filter(|(at, advice)| desk.note(&claims[*at], advice))
@@ -195,11 +252,12 @@ fn plan(agent: &Agent, planner: &mut Planner) -> Vec<PlacementId> {
 async fn let_go(agent: Arc<Agent>, lingering: Vec<(PlacementId, u32)>, resized: Vec<PlacementId>) {
     let began = Instant::now();
     while began.elapsed() < RESIZE_PATIENCE && resized.iter().any(|id| agent.desk.is_resizing(id)) {
-        sleep(Duration::from_millis(10)).await;
+        sleep(GLANCE).await;
     }
     for (id, run) in lingering {
         // If this fails, the sidecar soon goes by itself.
         let _ = submission::tell_to_stop(&agent, &id, run).await;
+        lock(&agent.desk.table).leaving.retain(|leaving| *leaving != id);
     }
     agent.view.want_survey();
 }

@@ -22,7 +22,7 @@ use std::{
     time::Duration,
 };
 
-/// The most queued jobs that one round resizes. Those that can then start go first.
+/// The most resizes under way at once, and the most between surveys that start no job.
 const MAX_RESIZES: usize = 32;
 /// A time limit is not changed by less than this.
 const LIMIT_SLACK: Duration = Duration::from_secs(120);
@@ -39,6 +39,18 @@ pub struct Claim {
     pub advice: Option<Advice>,
     /// It has been resized lately, and is left alone unless it can start.
     pub resting: bool,
+    /// When the want was filed.
+    pub filed: Moment,
+    /// The batch system has kept this run waiting for having more nodes than this.
+    pub most_nodes: u32,
+}
+
+impl Claim {
+    /// It is being submitted, resized or taken back.
+    pub fn is_changing(&self) -> bool {
+        matches!(self.advice, Some(Advice::Resize(_)))
+            || matches!(self.want.standing, Standing::Queued { resizing: Resizing::NotNow, .. })
+    }
 }
 
 pub struct Round<'a> {
@@ -52,6 +64,8 @@ pub struct Round<'a> {
     pub claims: &'a [Claim],
     /// Runs that have ended, though the survey may still list them.
     pub ended: &'a HashSet<String>,
+    /// The batch system has not lately failed to start a job that a plan counted on.
+    pub trusted: bool,
 }
 
 pub struct Outcome {
@@ -60,6 +74,8 @@ pub struct Outcome {
     pub load: Load,
     /// Some queued job of ours could take another size if nodes came free.
     pub has_resizable: bool,
+    /// The claims that the batch system has, and should now start.
+    pub due: Vec<usize>,
 }
 
 /// Whose a listed job is.
@@ -87,10 +103,22 @@ impl Round<'_> {
         let choices: Vec<_> = self.claims.iter().map(|claim| self.choices(claim, &found)).collect();
 
         let (mut waiting, mut running, mut shown) = (Vec::new(), Vec::new(), HashSet::new());
-        let mut others_running = unseen::running(hidden_nodes);
+        let (mut others_running, mut parked) = (unseen::running(hidden_nodes), 0);
         for (job, owner) in listed() {
             match (owner, job.pending) {
                 (Owner::Ended, _) => {}
+                (Owner::Other, true) if job.parked => {}
+                // One that is to be made smaller may then start.
+                (Owner::Claim(at), true)
+                    if job.parked
+                        && !(job.too_large
+                            && choices[at]
+                                .as_ref()
+                                .is_ok_and(|it| it.sizes[0].nodes < job.nodes)) =>
+                {
+                    shown.insert(at);
+                    parked += 1;
+                }
                 (Owner::Other, false) => others_running += 1,
                 (Owner::Other, true) => {
                     waiting.push(Waiting::new(self.foreign(job), Place::Foreign))
@@ -133,9 +161,11 @@ impl Round<'_> {
             running: &mut running,
             others_running,
             hidden_queue: self.partition.hidden_queue || hidden_nodes > 0 && is_full,
+            backfills: self.partition.backfills && self.trusted,
         });
         let load = planner.load(board, waiting.iter(), running.len() as u32 + others_running);
-        let mut load = Load { limits, speed: found.speed, ..load };
+        let mut load =
+            Load { limits, speed: found.speed, queued_jobs: load.queued_jobs + parked, ..load };
         let mut advice = self.advise(&waiting, &choices, &found);
         advice.extend(
             running.iter().filter(|run| run.stops).map(|run| (run.job.id, Advice::Reshape)),
@@ -154,7 +184,11 @@ impl Round<'_> {
                 && it.job.demands.len() > 1
                 && (it.place == Place::Queued || !planner.settings.is_dedicated())
         };
-        Outcome { advice, load, has_resizable: waiting.iter().any(resizable) }
+        let due = waiting
+            .iter()
+            .filter(|it| it.place == Place::Queued && it.starts())
+            .map(|it| it.job.id);
+        Outcome { advice, load, has_resizable: waiting.iter().any(resizable), due: due.collect() }
     }
 
     /// One for each of the partition's jobs. Only this account's own listing is believed for names.
@@ -208,7 +242,7 @@ impl Round<'_> {
             Some(missing) => {
                 Err(format!("the cluster's profile does not offer the software {missing:?}"))
             }
-            None => Choices::of(&claim.spec, load, claim.want.past),
+            None => Ok(Choices::of(&claim.spec, load, claim.want.past)?.within(claim.most_nodes)),
         }
     }
 
@@ -230,8 +264,13 @@ impl Round<'_> {
             (Standing::Coming, _) => None,
             (Standing::Ready { .. }, Some(Advice::Submit(_))) => Some(Place::Queued),
             (Standing::Ready { .. }, _) => Some(Place::Held),
-            // It is on hold, or in another partition.
-            _ if self.survey.jobs.contains_key(&claim.name) => None,
+            // It has ended, or is in another partition.
+            _ if self.survey.jobs.contains_key(&claim.name)
+                && claim.filed < self.surveyed.0
+                && !claim.is_changing() =>
+            {
+                None
+            }
             _ => Some(Place::Queued),
         }
     }
@@ -323,17 +362,22 @@ impl Round<'_> {
                         || !choices.sizes.contains(&size)
                         || found.nodes.working(size.each()) < size.nodes;
                     if differs && (urgent || resizing == Resizing::InPlace && !claim.resting) {
-                        resizes.push((!urgent, waiting, choices));
+                        resizes.push((urgent, waiting, choices));
                     }
                 }
                 _ => {}
             }
         }
-        resizes.sort_by_key(|resize| resize.0);
+        let resting = || self.claims.iter().filter(|claim| claim.resting);
+        let (urgent, idle): (Vec<_>, Vec<_>) = resizes.into_iter().partition(|resize| resize.0);
+        let resizes = urgent
+            .into_iter()
+            .chain(idle.into_iter().take(MAX_RESIZES.saturating_sub(resting().count())));
+        let under_way = resting().filter(|claim| claim.is_changing()).count();
         let resize = |(_, waiting, choices): (bool, &Waiting, &Choices)| {
             (waiting.job.id, Advice::Resize(choices.plan(waiting, settings.planner(), found)))
         };
-        advice.extend(resizes.into_iter().take(MAX_RESIZES).map(resize));
+        advice.extend(resizes.take(MAX_RESIZES.saturating_sub(under_way)).map(resize));
         advice
     }
 }

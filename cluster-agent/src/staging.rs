@@ -19,6 +19,8 @@ use std::{
     sync::Arc,
 };
 
+const STAMPS_FORMAT: u32 = 1;
+
 const WORK_DIR: &str = "work";
 
 /// For each run, the length of its log that the origin holds.
@@ -56,7 +58,12 @@ fn take_stock(layout: &Layout, offer: &Offer, dir: &Path) -> Result<()> {
         root.display()
     );
     if !offer.has_started {
-        disk::write_json(&layout.stamps(offer), &decent_store::stamps(&dir)?, Outlives::PowerCut)?;
+        disk::write_versioned(
+            &layout.stamps(offer),
+            STAMPS_FORMAT,
+            &decent_store::stamps(&dir)?,
+            Outlives::PowerCut,
+        )?;
     }
     Ok(())
 }
@@ -99,7 +106,8 @@ fn new_and_changed(
     if decent_store::if_present(dir.metadata().at(&dir))?.is_none() {
         return Ok(None);
     }
-    let untouched: HashSet<Stamp> = disk::read_json(&layout.stamps(offer))?.unwrap_or_default();
+    let untouched: HashSet<Stamp> =
+        disk::read_versioned(&layout.stamps(offer), STAMPS_FORMAT)?.unwrap_or_default();
     let inputs = offer.inputs.map(|inputs| store.manifest(inputs.manifest)).transpose()?;
     let given: HashMap<_, _> = inputs
         .iter()

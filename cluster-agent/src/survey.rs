@@ -18,6 +18,7 @@ use tokio::{
 
 /// Kept on disk, so that jobs restart here while the operator is down.
 const PROFILE_FILE: &str = "profile.json";
+const PROFILE_FORMAT: u32 = 1;
 
 pub struct View {
     profile: Mutex<Option<Arc<Profile>>>,
@@ -31,7 +32,7 @@ pub struct View {
 impl View {
     pub fn load(layout: &Layout) -> Result<Self> {
         Ok(Self {
-            profile: Mutex::new(disk::read_json(&layout.file(PROFILE_FILE))?),
+            profile: Mutex::new(disk::read_versioned(&layout.file(PROFILE_FILE), PROFILE_FORMAT)?),
             load: watch::Sender::new(Err("the agent has not yet surveyed the batch system".into())),
             latest: Mutex::default(),
             wanted: Notify::new(),
@@ -47,8 +48,10 @@ impl View {
         if lock(&self.profile).replace(profile.clone()).as_ref() != Some(&profile) {
             self.want_survey();
             let path = layout.file(PROFILE_FILE);
-            if let Err(error) =
-                blocking(move || disk::write_json(&path, &profile, Outlives::PowerCut)).await
+            if let Err(error) = blocking(move || {
+                disk::write_versioned(&path, PROFILE_FORMAT, &profile, Outlives::PowerCut)
+            })
+            .await
             {
                 tracing::warn!(%error, "cannot save the profile");
             }

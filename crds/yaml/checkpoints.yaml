@@ -57,6 +57,11 @@ spec:
               generation:
                 description: The generation, whose every hash was verified as it reached this site's store.
                 properties:
+                  after:
+                    description: 'If the job committed it: the seconds since its checkpoint before, or since it started.'
+                    format: int64
+                    minimum: 0
+                    type: integer
                   millis:
                     description: The milliseconds that it took to stop or pause the job and save its files.
                     format: int64

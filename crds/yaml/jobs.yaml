@@ -74,7 +74,7 @@ spec:
                     - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                       rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
                   reshape:
-                    description: Whether the job may be stopped at a checkpoint to change its size, to make way for other jobs, or to fit a gap in the queue. The default is true if it is crashSafe or can be stopped.
+                    description: 'Whether the job may be stopped at a checkpoint to change its size, to make way for other jobs, or to fit a gap in the queue. By default that is done wherever it loses no work: by the stop signal or file, or else at a commit. With true, a crashSafe job is also ended at a snapshot, which loses what it had not yet written.'
                     type: boolean
                   stopFile:
                     description: A file, relative to the work directory, whose appearance makes the job save and exit.
@@ -500,6 +500,11 @@ spec:
               checkpoint:
                 description: The last checkpoint held off the cluster, in this site's store.
                 properties:
+                  after:
+                    description: 'If the job committed it: the seconds since its checkpoint before, or since it started.'
+                    format: int64
+                    minimum: 0
+                    type: integer
                   millis:
                     description: The milliseconds that it took to stop or pause the job and save its files.
                     format: int64

@@ -131,7 +131,7 @@ spec:
                         - Dedicated
                         type: string
                       reshape:
-                        description: Whether jobs that can be checkpointed on demand may be stopped and resumed at another size, or run in a gap that is shorter than they are. The default is true. Only Priced does it.
+                        description: Whether jobs whose checkpoints allow it may be stopped and resumed at another size, or run in a gap that is shorter than they are. The default is true. Only Priced does it.
                         type: boolean
                       reshapeAfter:
                         description: 'The least that a job runs before it is reshaped. The default is 30m. A job whose checkpoints are slow runs longer: 15 times their measured cost.'

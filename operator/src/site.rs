@@ -68,12 +68,13 @@ pub async fn serve(
 /// The lock on the store keeps a name unique only among replicas that share it. One that was given
 /// another store by mistake must not take itself for the leader.
 fn candidate_name(Settings { store, replica, .. }: &Settings) -> Result<String> {
+    const FORMAT: u32 = 1;
     let path = store.join(format!("{replica}.name"));
-    if let Some(name) = disk::read_json(&path)? {
+    if let Some(name) = disk::read_versioned(&path, FORMAT)? {
         return Ok(name);
     }
     let name = format!("{replica}_{:.8}", random_secret()?);
-    disk::write_json(&path, &name, Outlives::PowerCut)?;
+    disk::write_versioned(&path, FORMAT, &name, Outlives::PowerCut)?;
     Ok(name)
 }
 

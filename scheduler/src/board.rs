@@ -1,6 +1,6 @@
 //! The nodes as a plan hands them out: what can start now, and when the rest could.
 
-use crate::nodes::{NodeGroup, Nodes, Room};
+use crate::nodes::{Amount, NodeGroup, Nodes, Room};
 use serde::{Deserialize, Serialize};
 
 /// How many groups a plan may add before they are summarised again.
@@ -57,6 +57,8 @@ struct Supply {
     /// Those of the free nodes that the reservation does not count on.
     unreserved: u32,
     working: u32,
+    /// What the need is of all the working nodes, in whichever resource that is most.
+    share: f64,
     /// Each second at which more come free, with the total by then.
     later: Vec<(u64, u32)>,
 }
@@ -90,9 +92,11 @@ impl Board {
     fn count(&mut self, need: Room) {
         let (mut free, mut unreserved, mut busy) = (0_u32, 0_u32, 0_u32);
         let mut later = std::mem::take(&mut self.supply.later);
+        let mut whole = Amount::default();
         later.clear();
         later.reserve(self.nodes.groups().len());
         for group in self.nodes.groups().iter().filter(|group| group.could_hold(need)) {
+            whole = whole.plus(Amount::of(group.count, group.whole));
             if !group.has_room(need) {
                 busy = busy.saturating_add(group.count);
                 later.push((group.until, busy));
@@ -103,8 +107,8 @@ impl Board {
                 unreserved = unreserved.saturating_add(group.count);
             }
         }
-        let working = free.saturating_add(busy);
-        self.supply = Supply { of: Some(need), free, unreserved, working, later };
+        let (working, share) = (free.saturating_add(busy), Amount::of(1, need).share_of(whole));
+        self.supply = Supply { of: Some(need), free, unreserved, working, share, later };
     }
 
     pub fn free(&mut self, need: Room) -> u32 {
@@ -113,6 +117,11 @@ impl Board {
 
     pub fn working(&mut self, need: Room) -> u32 {
         self.supply(need).working
+    }
+
+    /// How much it would take of the nodes that could run it.
+    pub fn share(&mut self, demand: &Demand) -> f64 {
+        self.supply(demand.each).share * f64::from(demand.nodes)
     }
 
     pub fn could_ever_run(&mut self, demand: &Demand) -> bool {

@@ -31,6 +31,31 @@ impl Room {
     }
 }
 
+/// CPUs, memory and GPUs, summed over nodes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Amount([f64; 3]);
+
+impl Amount {
+    pub fn of(nodes: u32, each: Room) -> Self {
+        let each = [f64::from(each.cpus), each.memory as f64, f64::from(each.gpus)];
+        Self(each.map(|amount| amount * f64::from(nodes)))
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|kind| self.0[kind] + other.0[kind]))
+    }
+
+    pub fn less(self, other: Self) -> Option<Self> {
+        let left = std::array::from_fn(|kind| self.0[kind] - other.0[kind]);
+        left.iter().all(|left| *left >= 0.0).then_some(Self(left))
+    }
+
+    /// Its greatest share of any resource.
+    pub fn share_of(self, whole: Self) -> f64 {
+        self.0.iter().zip(whole.0).map(|(part, whole)| part / whole.max(1.0)).fold(0.0, f64::max)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct NodeGroup {
     /// The second at which the last job on these nodes reaches its limit, or 0 if they are idle.

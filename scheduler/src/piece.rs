@@ -1,7 +1,7 @@
 //! How long one attempt may run: the cutting of a job into pieces that fit a queue.
 
 use crate::fit::Size;
-use decent_model::{JobSpec, Limits, Progress};
+use decent_model::{CheckpointPolicy, JobSpec, Limits, Progress};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -11,6 +11,8 @@ const OVERHEAD: Duration = Duration::from_secs(120);
 pub const SLOW_START: Duration = Duration::from_secs(150);
 /// Room for a job without checkpoints, so that the sidecar ends it before the batch system does.
 const LAST_WORDS: Duration = Duration::from_secs(5);
+/// However long a stop may take, most of a piece is for running.
+const MARGINS_IN_LIMIT: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Piece {
@@ -32,6 +34,8 @@ pub struct Past {
     pub fruitless: bool,
     /// How long its last checkpoint took.
     pub cost: Option<Duration>,
+    /// How long it took to come, if the job committed it.
+    pub between_commits: Option<Duration>,
 }
 
 /// The share of the estimate still to run. A job that has overrun it is taken to be near its end.
@@ -47,8 +51,19 @@ pub fn advance(done: Progress, ran: Duration, walltime: Duration) -> Progress {
     }
 }
 
+fn time_to_stop(policy: &CheckpointPolicy, past: Past) -> Duration {
+    let allowed = if policy.can_stop() { policy.stop_timeout() } else { Duration::ZERO };
+    // The next checkpoint may well be larger than the last.
+    allowed.max(2 * past.cost.unwrap_or_default())
+}
+
+/// The shortest time limit under which the job gets all the time to stop that it may need.
+pub fn shortest_limit(policy: &CheckpointPolicy, past: Past) -> Duration {
+    (time_to_stop(policy, past) + OVERHEAD / 2) * MARGINS_IN_LIMIT
+}
+
 pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, past: Past) -> Piece {
-    let Past { done, fruitless, cost } = past;
+    let Past { done, fruitless, .. } = past;
     let longest = limits.max_walltime.map_or(Duration::MAX, |span| span.0);
     let Some(policy) = &spec.checkpoint else {
         let run = spec.max_run_time.map_or(size.walltime, |most| most.0.min(size.walltime));
@@ -70,10 +85,8 @@ pub fn cut(spec: &JobSpec, size: &Size, limits: Limits, past: Past) -> Piece {
     } else {
         size.walltime.mul_f64(1.0 - share_done)
     };
-    let stopping = if policy.can_stop() { policy.stop_timeout() } else { Duration::ZERO };
-    // The next checkpoint may well be larger than the last.
-    let stopping = stopping.max(2 * cost.unwrap_or_default());
-    let margin = (stopping + OVERHEAD / 2).min(longest / 4);
+    let stopping = time_to_stop(policy, past);
+    let margin = (stopping + OVERHEAD / 2).min(longest / MARGINS_IN_LIMIT);
     let run = wanted.min(allowance).min(longest - margin);
     Piece { run, limit: (run + stopping + OVERHEAD).min(longest), margin, last: run >= allowance }
 }

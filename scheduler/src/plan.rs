@@ -9,7 +9,7 @@ use crate::{
     piece::{self, Past, Piece},
     planner::{Stopping, Turn, Waiting, cheapest},
 };
-use decent_model::{JobSpec, Limits, Planner, Scheduling, Span};
+use decent_model::{JobSpec, Limits, Planner, Scheduling, Span, is_default};
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
 
@@ -24,6 +24,9 @@ pub struct Plan {
     pub size: Size,
     pub piece: Piece,
     pub why: String,
+    /// The job could run on fewer nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub can_shrink: bool,
 }
 
 /// The ways in which a job's next attempt can run on one cluster, in rising order of nodes.
@@ -53,13 +56,30 @@ impl<'a> Choices<'a> {
 
     /// What stopping the job would cost, if its checkpoints allow it.
     pub fn stopping(&self, settings: &Scheduling) -> Option<Stopping> {
-        self.spec.checkpoint.as_ref().filter(|policy| policy.allows_reshaping())?;
+        let policy =
+            self.spec.checkpoint.as_ref().filter(|policy| policy.reshape != Some(false))?;
         // Restoring is taken to last as long as saving.
         let cost = self.past.cost.map_or(ASSUMED_COST, |saving| 2 * saving);
+        if !policy.reshapes_on_demand() {
+            let at_a_commit =
+                Stopping::new(cost + self.past.between_commits?, settings.reshape_after());
+            return Some(Stopping { shortest_gap: None, ..at_a_commit });
+        }
+        let stopping = Stopping::new(cost, settings.reshape_after());
         // A gap ends whether or not the checkpoint works, which must not be the end of the job.
-        let fills_gaps =
-            !self.past.fruitless && (self.past.cost.is_some() || self.spec.may_start_over());
-        Some(Stopping { fills_gaps, lead: LEAD, ..Stopping::new(cost, settings.reshape_after()) })
+        let safe = !self.past.fruitless && (self.past.cost.is_some() || self.spec.may_start_over());
+        let roomy = piece::shortest_limit(policy, self.past).as_secs();
+        let shortest_gap = stopping.shortest_gap.filter(|_| safe).map(|gap| gap.max(roomy));
+        Some(Stopping { shortest_gap, lead: LEAD, ..stopping })
+    }
+
+    /// Leaves out the sizes with more nodes than this, unless all have.
+    pub fn within(mut self, most_nodes: u32) -> Self {
+        self.sizes.truncate(self.sizes.partition_point(|size| size.nodes <= most_nodes).max(1));
+        if self.sizes.len() < self.demands.len() {
+            self.demands = self.demands[..self.sizes.len()].into();
+        }
+        self
     }
 
     pub fn piece(&self, chosen: usize, turn: Turn) -> Piece {
@@ -78,7 +98,12 @@ impl<'a> Choices<'a> {
         if let Turn::StartFor(seconds) = waiting.turn {
             why += &format!("; it runs in a gap of {}", explain::roughly(seconds as f64));
         }
-        Plan { size: self.sizes[chosen], piece: self.piece(chosen, waiting.turn), why }
+        Plan {
+            size: self.sizes[chosen],
+            piece: self.piece(chosen, waiting.turn),
+            why,
+            can_shrink: self.sizes[0].nodes < self.sizes[chosen].nodes,
+        }
     }
 
     fn why(&self, waiting: &Waiting, planner: Planner, load: &Load) -> String {
@@ -124,5 +149,43 @@ pub fn demand(size: &Size, limit: Duration, past: Past) -> Demand {
         time: size.walltime.as_secs_f64() * piece::share_left(past.done),
         limit: limit.as_secs(),
         weight: size.weight.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::examples::*;
+    use serde_json::{Value, json};
+
+    /// The cost of a stop, and the shortest gap.
+    fn stopping(checkpoint: Value, past: Past) -> Option<(u64, Option<u64>)> {
+        let spec =
+            job(json!({"shapes": [{"nodes": 1, "walltime": "9h"}], "checkpoint": checkpoint}));
+        let stopping =
+            Choices::of(&spec, &cluster(1, 0), past).unwrap().stopping(&Scheduling::default());
+        stopping.map(|stopping| (stopping.cost, stopping.shortest_gap))
+    }
+
+    #[test]
+    fn a_job_is_reshaped_by_default_only_in_ways_that_lose_no_work() {
+        let timed = Past { cost: Some(Duration::from_secs(10)), ..Past::default() };
+        let committed = Past { between_commits: Some(Duration::from_secs(300)), ..timed };
+        assert_eq!(stopping(json!({"stopSignal": "TERM"}), timed), Some((20, Some(1820))));
+        assert_eq!(
+            stopping(json!({"stopSignal": "TERM", "stopTimeout": "19m"}), timed),
+            Some((20, Some(4800)))
+        );
+        assert_eq!(
+            stopping(json!({"stopSignal": "TERM"}), Past { fruitless: true, ..timed }),
+            Some((20, None))
+        );
+        assert_eq!(stopping(json!({}), committed), Some((320, None)));
+        assert_eq!(stopping(json!({"crashSafe": true}), timed), None);
+        assert_eq!(
+            stopping(json!({"crashSafe": true, "reshape": true}), timed),
+            Some((20, Some(1820)))
+        );
+        assert_eq!(stopping(json!({"stopFile": "STOP", "reshape": false}), committed), None);
     }
 }

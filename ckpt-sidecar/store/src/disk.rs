@@ -49,6 +49,27 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     bytes.map(|bytes| serde_json::from_slice(&bytes).map_err(io::Error::from).at(path)).transpose()
 }
 
+/// For a file that later releases must read: JSON, after the number of its format.
+pub fn write_versioned(
+    path: &Path,
+    format: u32,
+    value: &impl Serialize,
+    outlives: Outlives,
+) -> Result<()> {
+    write_json(path, &(format, value), outlives)
+}
+
+/// `None` if there is no such file.
+pub fn read_versioned<T: DeserializeOwned>(path: &Path, format: u32) -> Result<Option<T>> {
+    let read = |(found, value): (u32, serde_json::Value)| match found == format {
+        true => Ok(serde_json::from_value(value)?),
+        false => {
+            Err(io::Error::other(format!("it has format {found}, and this release reads {format}")))
+        }
+    };
+    read_json(path)?.map(|pair| read(pair).at(path)).transpose()
+}
+
 /// Up to `most` bytes from an offset. A missing file is an empty one.
 pub fn read_range(path: &Path, offset: u64, most: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();

@@ -263,3 +263,14 @@ fn a_snapshot_of_format_1_opens_whole() {
     dirs.restore(Snapshot { manifest, files: 2, bytes: 8 }).unwrap();
     assert_eq!(fs::read_to_string(dirs.out.join("l")).unwrap(), "tailhead");
 }
+
+#[test]
+fn a_file_of_a_later_format_is_refused_and_not_misread() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("file");
+    disk::write_versioned(&path, 2, &"kept", disk::Outlives::Process).unwrap();
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), r#"[2,"kept"]"#);
+    assert_eq!(disk::read_versioned(&path, 2).unwrap(), Some("kept".to_owned()));
+    let refusal = disk::read_versioned::<String>(&path, 1).unwrap_err().to_string();
+    assert!(refusal.ends_with("it has format 2, and this release reads 1"), "{refusal}");
+}

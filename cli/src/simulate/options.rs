@@ -203,7 +203,6 @@ impl Options {
             stop_cost: self.reshape.then_some(self.checkpoint_cost.0),
             ours: self.ours,
             others_hidden: self.hide_others,
-            ..Setup::default()
         })
     }
 

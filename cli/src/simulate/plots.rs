@@ -45,21 +45,21 @@ fn plot(
         .x_label_formatter(&x_label)
         .y_label_formatter(&plain)
         .draw()?;
-    for (line, (name, colour)) in lines.into_iter().zip(LINES).rev() {
-        let style = colour.stroke_width(2);
-        let key = move |(x, y)| PathElement::new([(x, y), (x + 18, y)], style);
+    for (line, (_, colour)) in lines.into_iter().zip(LINES).rev() {
         let dots = if line.len() < 40 { 3 } else { 0 };
-        chart.draw_series(LineSeries::new(line, style).point_size(dots))?.label(name).legend(key);
+        chart.draw_series(LineSeries::new(line, colour.stroke_width(2)).point_size(dots))?;
     }
-    let mut legend = chart.configure_series_labels();
-    legend
-        .position(SeriesLabelPosition::UpperLeft)
-        .label_font(("sans-serif", 15))
-        .background_style(WHITE.mix(0.85))
-        .draw()?;
     area.present()?;
     drop((chart, area));
     Ok(svg)
+}
+
+/// In HTML, once for all the plots.
+pub fn legend() -> String {
+    let key = |(name, RGBColor(red, green, blue))| {
+        format!("<span style=\"color: rgb({red} {green} {blue})\">━━</span> {name}")
+    };
+    LINES.map(key).join(" &emsp; ")
 }
 
 fn plain(value: &f64) -> String {

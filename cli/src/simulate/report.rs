@@ -32,6 +32,7 @@ pub fn page(
         headline = encode_text(&summary.headline()),
         policy = encode_text(&summary.policy),
         summary = html(&summary.table()),
+        legend = plots::legend(),
         figures = figures.map(figure).concat(),
         clusters = html(&by_cluster(names, clusters, trials)),
     ))

@@ -29,6 +29,7 @@ use std::{
 
 /// How long a job that has ended is still listed.
 const MEMORY: Duration = Duration::from_secs(60);
+const RECORD_FORMAT: u32 = 1;
 
 #[derive(Clone)]
 pub struct Local(Arc<Mutex<Host>>);
@@ -76,7 +77,9 @@ impl Local {
         let mut running = HashMap::<String, Running>::new();
         for (name, path) in disk::list(&dir)? {
             // A record is torn only by a power cut, which its process did not survive either.
-            running.extend(disk::read_json(&path).ok().flatten().map(|job| (name, job)));
+            running.extend(
+                disk::read_versioned(&path, RECORD_FORMAT).ok().flatten().map(|job| (name, job)),
+            );
         }
         let cpus = cpus.map_or_else(
             || std::thread::available_parallelism().map(|cpus| cpus.get() as u32),
@@ -129,7 +132,12 @@ impl Local {
         let (started, ends) =
             (start_time(pid).unwrap_or(0), now().wall.0 + job.limit.as_secs() as i64);
         let running = Running { id, pid, started, nodes, each: job.size.each(), ends, ours: true };
-        let recorded = disk::write_json(&host.dir.join(&job.name), &running, Outlives::Process);
+        let recorded = disk::write_versioned(
+            &host.dir.join(&job.name),
+            RECORD_FORMAT,
+            &running,
+            Outlives::Process,
+        );
         host.running.insert(job.name.clone(), running);
         let (local, name) = (self.clone(), job.name.clone());
         std::thread::spawn(move || {

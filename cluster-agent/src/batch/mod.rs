@@ -62,6 +62,7 @@ pub struct Partition {
     pub limits: Limits,
     /// The batch system is keeping nodes for a job that it does not show.
     pub hidden_queue: bool,
+    pub backfills: bool,
 }
 
 /// A job that holds nodes, or competes for them.
@@ -69,6 +70,10 @@ pub struct Partition {
 pub struct Listed {
     pub id: String,
     pub pending: bool,
+    /// It waits for something other than nodes, such as a hold or a limit.
+    pub parked: bool,
+    /// What parks it is a limit on size.
+    pub too_large: bool,
     /// It is over, and its nodes are being cleared.
     pub ending: bool,
     pub nodes: u32,

@@ -163,14 +163,13 @@ impl Backend for Slurm {
 
     fn survey<'a>(&'a self, profile: &'a Profile) -> BoxFuture<'a, Result<Survey>> {
         async move {
+            // In this order, no job of ours is in the partition's listing without its name being known.
+            let partition = partition(profile).await.map_err(|error| format!("{error:#}"));
             let listing = own_jobs(output::JOB_FIELDS, &[]).await?;
             let jobs = output::jobs(&listing)
                 .map(|job| (job.name.to_owned(), (job.id.to_owned(), job.state)))
                 .collect();
-            Ok(Survey {
-                jobs,
-                partition: partition(profile).await.map_err(|error| format!("{error:#}")),
-            })
+            Ok(Survey { jobs, partition })
         }
         .boxed()
     }

@@ -55,9 +55,10 @@ fn state(word: &str, reason: &str) -> BatchState {
     // Slurm accepts a job that is over a limit, and lets it wait for ever.
     let barred = ["PerJob", "PartitionTimeLimit", "NotAllowed", "InvalidAccount", "InvalidQOS"];
     match word {
-        "PENDING" if barred.iter().any(|sign| reason.contains(sign)) => BatchState::Barred(
-            format!("Slurm will never start the job, and gives the reason {reason}"),
-        ),
+        "PENDING" if barred.iter().any(|sign| reason.contains(sign)) => BatchState::Barred {
+            why: format!("Slurm will never start the job, and gives the reason {reason}"),
+            by_size: is_about_size(reason),
+        },
         "TIMEOUT" => BatchState::TimedOut,
         "NODE_FAIL" | "BOOT_FAIL" => BatchState::NodeFailed,
         "COMPLETED" | "FAILED" | "CANCELLED" | "PREEMPTED" | "OUT_OF_MEMORY" | "DEADLINE" => {
@@ -65,6 +66,18 @@ fn state(word: &str, reason: &str) -> BatchState {
         }
         _ => BatchState::Live,
     }
+}
+
+/// Whether a job that waits for this reason might start on fewer nodes.
+fn is_about_size(reason: &str) -> bool {
+    let about =
+        ["Node", "Cpu", "CPU", "Mem", "GRES", "Billing"].iter().any(|sign| reason.contains(sign));
+    about
+        && ["QOS", "Assoc", "Max", "Partition", "ReqNodeNotAvail"]
+            .iter()
+            .any(|sign| reason.starts_with(sign))
+        && !reason.contains("Min")
+        && !reason.contains("maintenance")
 }
 
 /// Sites wrap sbatch, and add lines of their own.
@@ -162,12 +175,11 @@ impl Machines<'_> {
                 "Partition",
                 "QOS",
                 "Assoc",
+                "Max",
                 "ReqNodeNotAvail",
             ];
-            if pending && parked.iter().any(|sign| reason.starts_with(sign)) {
-                continue;
-            }
-            first_reason = first_reason.or(pending.then_some(reason));
+            let parked = pending && parked.iter().any(|sign| reason.starts_with(sign));
+            first_reason = first_reason.or((pending && !parked).then_some(reason));
             let [nodes, cpus] =
                 [nodes, cpus].map(|count| leading_number(count).unwrap_or(1).max(1) as u32);
             let on = hostlist::expand(hosts)
@@ -176,6 +188,8 @@ impl Machines<'_> {
             jobs.push(Listed {
                 id: id.to_owned(),
                 pending,
+                parked,
+                too_large: parked && is_about_size(reason),
                 ending: state == "COMPLETING",
                 nodes,
                 each: Room { cpus: cpus.div_ceil(nodes), memory: 1, gpus: gpus(gres) },
@@ -185,7 +199,7 @@ impl Machines<'_> {
         }
         // Something stands before the first job that we can see, or nodes are kept though we see none.
         let hidden_queue = first_reason.map_or(self.any_planned, |reason| reason == "Priority");
-        Partition { nodes: self.nodes, jobs, limits: self.limits, hidden_queue }
+        Partition { nodes: self.nodes, jobs, limits: self.limits, hidden_queue, backfills: true }
     }
 }
 
@@ -258,7 +272,7 @@ mod tests {
                          long|up|infinite|1-infinite|n1|draining|6/0/2/8|16000|0|(null)|(null)|\n";
 
     #[test]
-    fn jobs_are_read_with_their_nodes_and_held_ones_are_not_load() {
+    fn jobs_are_read_with_their_nodes() {
         let text = "7|PENDING|2-4|6|1-02:00:00|gres/gpu:2||Resources|\n8|PENDING|1|1|5:00|N/A||JobHeldUser|\n\
                     5|RUNNING|2|2|UNLIMITED|gres:gpu:a100:1|n[1,3]|None|\n";
         let partition = nodes(NODES, None).unwrap().with_queue(text);
@@ -279,7 +293,29 @@ mod tests {
             on: vec![0, 2],
             ..Listed::default()
         };
-        assert_eq!((partition.jobs, partition.hidden_queue), (vec![first, second], false));
+        assert_eq!(
+            (&partition.jobs[0], &partition.jobs[2], partition.hidden_queue),
+            (&first, &second, false)
+        );
+        assert!(partition.jobs[1].parked && !partition.jobs[1].too_large);
+    }
+
+    #[test]
+    fn only_some_limits_call_for_fewer_nodes() {
+        let large = [
+            "QOSMaxNodePerUserLimit",
+            "AssocGrpCpuLimit",
+            "PartitionNodeLimit",
+            "ReqNodeNotAvail, UnavailableNodes:n1",
+        ];
+        let other = [
+            "QOSMaxJobsPerUserLimit",
+            "QOSMinCpuNotSatisfied",
+            "AssocGrpCPUMinutesLimit",
+            "PartitionTimeLimit",
+            "Resources",
+        ];
+        assert!(large.into_iter().all(is_about_size) && !other.into_iter().any(is_about_size));
     }
 
     #[test]

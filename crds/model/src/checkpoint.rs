@@ -43,6 +43,8 @@ pub struct Generation {
     pub progress: Progress,
     /// The milliseconds that it took to stop or pause the job and save its files.
     pub millis: Option<u32>,
+    /// If the job committed it: the seconds since its checkpoint before, or since it started.
+    pub after: Option<u32>,
     /// The UID of the newest request for a checkpoint that it answers.
     pub request: Option<Name>,
 }

@@ -206,7 +206,9 @@ pub struct CheckpointPolicy {
     /// that is not crashSafe is stopped, saved and started again in its allocation.
     pub interval: Option<Span>,
     /// Whether the job may be stopped at a checkpoint to change its size, to make way for other
-    /// jobs, or to fit a gap in the queue. The default is true if it is crashSafe or can be stopped.
+    /// jobs, or to fit a gap in the queue. By default that is done wherever it loses no work: by the
+    /// stop signal or file, or else at a commit. With true, a crashSafe job is also ended at a
+    /// snapshot, which loses what it had not yet written.
     pub reshape: Option<bool>,
     /// A Checkpoint in this namespace to start from.
     #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
@@ -262,7 +264,7 @@ impl JobSpec {
 
     /// Whether its size or time limit may change while it is queued.
     pub fn may_be_resized(&self) -> bool {
-        self.shapes.len() > 1 || self.checkpoint.as_ref().is_some_and(|it| it.allows_reshaping())
+        self.shapes.len() > 1 || self.checkpoint.as_ref().is_some_and(|it| it.reshapes_on_demand())
     }
 
     /// Whether the job may run again from nothing after it has once started.
@@ -277,8 +279,10 @@ impl CheckpointPolicy {
         self.stop_signal.is_some() || self.stop_file.is_some()
     }
 
-    pub fn allows_reshaping(&self) -> bool {
-        self.reshape != Some(false) && (self.crash_safe || self.can_stop())
+    /// Whether it may be reshaped at any moment, and not only at a commit.
+    pub fn reshapes_on_demand(&self) -> bool {
+        self.reshape
+            .map_or(self.can_stop(), |allowed| allowed && (self.can_stop() || self.crash_safe))
     }
 
     pub fn stop_timeout(&self) -> Duration {

@@ -21,7 +21,7 @@ pub struct Scheduling {
     /// resized there. Dedicated (the default for Shelves): one agent has the partition to itself,
     /// holds the jobs, and submits each when the plan starts it.
     pub queue: Option<Queue>,
-    /// Whether jobs that can be checkpointed on demand may be stopped and resumed at another size,
+    /// Whether jobs whose checkpoints allow it may be stopped and resumed at another size,
     /// or run in a gap that is shorter than they are. The default is true. Only Priced does it.
     pub reshape: Option<bool>,
     /// The least that a job runs before it is reshaped. The default is 30m. A job whose checkpoints

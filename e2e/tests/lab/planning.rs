@@ -21,7 +21,7 @@ fn set_scheduling(lab: &Lab, scheduling: Value) {
             .as_object()
             .unwrap()
             .iter()
-            .all(|(name, value)| profile["scheduling"][name] == *value)
+            .all(|(name, value)| profile[1]["scheduling"][name] == *value)
     });
 }
 
@@ -45,6 +45,25 @@ fn native_id(lab: &Lab, job: &str) -> String {
 
 fn sizes(status: &JobStatus) -> Vec<u32> {
     status.attempts.iter().filter(|it| it.started_at.is_some()).map(|it| it.nodes).collect()
+}
+
+/// A job named `elastic` that counts on its head node, and scales well from one node to four.
+fn elastic(ledger: &Ledger) -> Value {
+    let mut spec = ledger.counter("elastic", 1, 0);
+    let scaled = shaped("", &[(1, "40h"), (4, "11h")]);
+    (spec["shapes"], spec["resources"]) = (scaled["shapes"].clone(), scaled["resources"].clone());
+    spec
+}
+
+#[track_caller]
+fn assert_no_step_is_repeated(lab: &Lab, ledger: &Ledger, reshapes: usize) {
+    ledger.finish("elastic");
+    let status = lab.await_phase("a", "elastic", Phase::Succeeded);
+    let expected = [vec![Ending::Reshaped; reshapes], vec![Ending::Succeeded]].concat();
+    assert_eq!((endings(&status), status.retries), (expected, 0));
+    let steps: Vec<u32> = ledger.lines("elastic").iter().map(|line| line.step).collect();
+    assert_eq!(steps, (1..=steps.len() as u32).collect::<Vec<_>>());
+    assert!(status.checkpoint.unwrap().millis > Some(0));
 }
 
 #[test]
@@ -156,13 +175,12 @@ fn a_job_grows_into_idle_nodes_and_shrinks_for_a_waiting_job_and_repeats_no_step
     let (lab, ledger) = (own_lab("--sites 1"), Ledger::new());
     set_scheduling(&lab, json!({"reshapeAfter": "1s"}));
     let other = occupy(&lab, "a", 3);
-    let mut spec = ledger.counter("elastic", 1, 0);
+    let mut spec = elastic(&ledger);
     // It saves only when it is asked to, and goes on from the very step that it had reached.
     let script = spec["script"].as_str().unwrap().replace("((step % 5 == 0))", "false");
     spec["script"] = format!("trap 'echo $step >count; exit' USR1\n{script}").into();
     spec["checkpoint"] = json!({"stopSignal": "USR1", "interval": "8s"});
-    let resized = shaped("", &[(1, "40h"), (4, "11h")]);
-    (spec["shapes"], spec["resources"]) = (resized["shapes"].clone(), resized["resources"].clone());
+
     submit(&lab, "elastic", spec);
     ledger.await_step("elastic");
 
@@ -175,15 +193,7 @@ fn a_job_grows_into_idle_nodes_and_shrinks_for_a_waiting_job_and_repeats_no_step
     let waiter = sbatch(&lab, "-N3 -t 60");
     reaches(&[1, 4, 1]);
     assert_eq!(squeue(&lab, &waiter, "%T"), "RUNNING");
-    ledger.finish("elastic");
-    let status = lab.await_phase("a", "elastic", Phase::Succeeded);
-    assert_eq!(
-        (endings(&status), status.retries),
-        (vec![Ending::Reshaped, Ending::Reshaped, Ending::Succeeded], 0)
-    );
-    let steps: Vec<u32> = ledger.lines("elastic").iter().map(|line| line.step).collect();
-    assert_eq!(steps, (1..=steps.len() as u32).collect::<Vec<_>>());
-    assert!(status.checkpoint.unwrap().millis > Some(0));
+    assert_no_step_is_repeated(&lab, &ledger, 2);
 }
 
 #[test]
@@ -192,7 +202,7 @@ fn a_job_yields_to_a_short_one_unless_its_checkpoint_fails() {
     set_scheduling(&lab, json!({"queue": "Dedicated", "reshapeAfter": "1s"}));
     let mut spec = ledger.counter("long", 1, 0);
     (spec["checkpoint"], spec["shapes"][0]["walltime"]) =
-        (json!({"crashSafe": true}), "40h".into());
+        (json!({"crashSafe": true, "reshape": true}), "40h".into());
     spec["script"] = spec["script"]
         .as_str()
         .unwrap()
@@ -225,6 +235,75 @@ fn a_job_yields_to_a_short_one_unless_its_checkpoint_fails() {
 }
 
 #[test]
+fn a_job_that_only_commits_grows_at_a_commit_and_repeats_no_step() {
+    let (lab, ledger) = (own_lab("--sites 1"), Ledger::new());
+    set_scheduling(&lab, json!({"reshapeAfter": "1s"}));
+    let other = occupy(&lab, "a", 3);
+    let mut spec = elastic(&ledger);
+    spec["script"] = spec["script"].as_str().unwrap().replace("step % 5", "step % 2").into();
+    submit(&lab, "elastic", spec);
+    ledger.await_step("elastic");
+    lab.shell("a", &format!("scancel {other}"));
+    lab.await_status("a", "elastic", |status| sizes(status) == [1, 4]);
+    ledger.await_step("elastic");
+    assert_no_step_is_repeated(&lab, &ledger, 1);
+}
+
+#[test]
+fn a_size_that_a_limit_keeps_from_starting_is_given_up_for_a_smaller_one() {
+    let lab = own_lab("--sites 1");
+    // The lab has no accounting database, so its reason is put in the place of another.
+    wrap(&lab, "a", "sinfo", "$REAL \"$@\" | sed 's/|1-3|/|1-infinite|/'");
+    lab.shell("a", "scontrol update partition=main maxnodes=3");
+    wrap(&lab, "a", "squeue", "$REAL \"$@\" | sed s/PartitionNodeLimit/QOSMaxNodePerJobLimit/");
+    wrap(&lab, "a", "scontrol", "[[ $1 != update ]] || touch $HERE/resized; exec $REAL \"$@\"");
+    submit(&lab, "capped", shaped(REPORT_SIZE, &[(2, "40h"), (4, "1h")]));
+    let status = lab.await_phase("a", "capped", Phase::Succeeded);
+    assert_eq!((status.placements, endings(&status)), (1, vec![Ending::Succeeded]));
+    assert_eq!(lab.decent("a", "logs capped").unwrap(), "2 4 4 2 4\n");
+    assert!(lab.dir.join("a/bin/resized").exists(), "it was never submitted at its widest");
+}
+
+#[test]
+fn a_job_that_ends_keeps_its_nodes_until_a_waiting_one_has_been_resized_for_them() {
+    let (lab, dir) = (own_lab("--sites 1"), tempfile::tempdir().unwrap());
+    let (go, log) = (dir.path().join("go"), dir.path().join("log"));
+    submit(&lab, "stays", shaped("sleep 1d", &[(2, "40h")]));
+    submit(
+        &lab,
+        "ends",
+        shaped(&format!("until [[ -e {go:?} ]]; do sleep 0.1; done"), &[(2, "40h")]),
+    );
+    for job in ["stays", "ends"] {
+        lab.await_phase("a", job, Phase::Running);
+    }
+    // Slurm alone would give the freed nodes to the long job, since the short one waits for four.
+    submit(
+        &lab,
+        "short",
+        shaped(&format!("echo short $DECENT_NODES >>{log:?}"), &[(2, "10m"), (4, "8m")]),
+    );
+    let short = native_id(&lab, "short");
+    submit(&lab, "long", shaped(&format!("echo long $DECENT_NODES >>{log:?}"), &[(2, "30h")]));
+    native_id(&lab, "long");
+    until("the short job to wait at its widest", || squeue(&lab, &short, "%D") == "4");
+    until("the sidecars to have been told to linger", || {
+        lab.try_shell(
+            "a",
+            "test $(grep -l '\"linger\":true' ~/.decentsched/jobs/*/1/answer.json | wc -l) = 2",
+        )
+        .is_ok()
+    });
+
+    wrap(&lab, "a", "scontrol", "[[ $1 != update ]] || sleep 1; exec $REAL \"$@\"");
+    fs::write(go, "").unwrap();
+    for job in ["short", "long"] {
+        lab.await_phase("a", job, Phase::Succeeded);
+    }
+    assert_eq!(read(&dir, "log"), "short 2\nlong 2\n");
+}
+
+#[test]
 fn a_long_job_runs_in_a_gap_before_someone_elses_reservation() {
     let lab = own_lab("--sites 1");
     let ending = sbatch(&lab, "-N2 -t 120");
@@ -232,7 +311,7 @@ fn a_long_job_runs_in_a_gap_before_someone_elses_reservation() {
     let wide = sbatch(&lab, "-N4 -t 60");
     submit(&lab, "rigid", shaped("true", &[(2, "30h")]));
     let mut spec = shaped("sleep 1d", &[(2, "30h")]);
-    spec["checkpoint"] = json!({"crashSafe": true});
+    spec["checkpoint"] = json!({"stopSignal": "TERM"});
     submit(&lab, "filler", spec);
     let status = lab.await_phase("a", "filler", Phase::Running);
     assert_says(&status.attempts[0].why, "it runs in a gap of 1h5");

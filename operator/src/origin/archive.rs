@@ -41,7 +41,6 @@ struct Label {
 /// What must be known of a job once its Job is gone.
 #[derive(Serialize, Deserialize)]
 pub struct Record {
-    format: u32,
     label: Label,
     pub status: JobStatus,
 }
@@ -53,7 +52,7 @@ impl Record {
             deleted: None,
             era: site.era,
         };
-        Self { format: FORMAT, label, status: job.owner.recorded().clone() }
+        Self { label, status: job.owner.recorded().clone() }
     }
 }
 
@@ -107,14 +106,19 @@ impl Shelf {
     }
 
     pub fn record(&self) -> Result<Option<Record>> {
-        disk::read_json(&self.0.join(RECORD_FILE))
+        disk::read_versioned(&self.0.join(RECORD_FILE), FORMAT)
     }
 
     /// A job with no files needs no record.
     pub fn keep_record(&self, record: &Record) -> Result<bool> {
         let has_files = self.0.exists();
         if has_files {
-            disk::write_json(&self.0.join(RECORD_FILE), record, Outlives::PowerCutLater)?;
+            disk::write_versioned(
+                &self.0.join(RECORD_FILE),
+                FORMAT,
+                record,
+                Outlives::PowerCutLater,
+            )?;
         }
         Ok(has_files)
     }
@@ -215,11 +219,8 @@ async fn sweep(site: &Arc<Site>) -> anyhow::Result<()> {
 /// For a shelf whose Job we did not see go. If the site has been restored since, the Job may only
 /// be newer than the backup, so its results are kept for good.
 fn label_orphan(shelf: &Shelf, era: u64) -> Result<Label> {
-    let unknown = || Record {
-        format: FORMAT,
-        label: Label { job: None, deleted: None, era },
-        status: JobStatus::default(),
-    };
+    let unknown =
+        || Record { label: Label { job: None, deleted: None, era }, status: JobStatus::default() };
     let mut record = shelf.record()?.unwrap_or_else(unknown);
     if record.label.deleted.is_none() && record.label.era == era {
         record.label.deleted = Some(now().wall);

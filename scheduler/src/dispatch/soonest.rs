@@ -26,9 +26,11 @@ const PER_CHARGE: f64 = 0.15;
 /// Taking the last free nodes of a cluster in use costs this share of the run. At another site it
 /// costs these seconds too, since others may be sending there on the strength of the same figures.
 const LAST_NODES: (f64, f64) = (0.16, 30.0);
-/// A job moves to another queue only for a gain of this share of its wait, and only this often.
+/// A job moves to another queue only for a gain of this share of its wait.
 const WORTH_MOVING: f64 = 0.5;
-const MOST_MOVES: u32 = 8;
+/// After this many moves it goes only where it can start at once, and after this many it stays and
+/// ages, since such forecasts can be wrong every time.
+const MOST_MOVES: (u32, u32) = (8, 32);
 
 pub fn appraise(candidate: &Candidate, penalty: f64) -> Appraisal {
     let &Candidate { load, demands, delivery, remote, holds_it } = candidate;
@@ -69,6 +71,9 @@ pub fn appraise(candidate: &Candidate, penalty: f64) -> Appraisal {
 /// A move costs the job its place in the queue, so it must start at once or gain a good deal.
 pub fn is_worth_moving(here: &Appraisal, there: &Appraisal, moves: u32) -> bool {
     let gain = here.cost - there.cost;
-    gain > 0.0 && there.forecast().wait == 0.0
-        || moves < MOST_MOVES && gain > WORTH_MOVING * here.forecast().wait
+    match there.forecast().wait {
+        _ if here.cost.is_infinite() => there.cost.is_finite(),
+        0.0 => gain > 0.0 && moves < MOST_MOVES.1,
+        _ => gain > WORTH_MOVING * here.forecast().wait && moves < MOST_MOVES.0,
+    }
 }

@@ -61,8 +61,26 @@ fn a_cluster_whose_nodes_are_down_loses_to_a_busy_one() {
 fn a_queued_job_moves_only_for_a_clear_gain() {
     assert!(!moves(Rule::DecentSched, queued(0, 4, 10), queued(0, 4, 9)));
     assert!(moves(Rule::DecentSched, queued(0, 4, 10), queued(0, 4, 7)));
-    assert!(!moves(Rule::Soonest, queued(0, 4, 10), queued(0, 4, 7)));
+    assert!(!moves(Rule::Soonest, queued(0, 64, 10), queued(0, 64, 7)));
+    assert!(moves(Rule::Soonest, queued(0, 64, 100), queued(0, 64, 7)));
     assert!(moves(Rule::Soonest, queued(0, 4, 10), cluster(4, 0)));
+}
+
+#[test]
+fn moves_are_bounded_except_from_a_cluster_that_cannot_run_the_job() {
+    let better = |here, there, moves| {
+        Rule::Soonest.better(
+            &appraise(Rule::Soonest, &[(here, 0.0), (there, 0.0)], Some(0)),
+            0,
+            moves,
+        )
+    };
+    assert_eq!(
+        [31, 32].map(|moves| better(queued(4, 0, 1), cluster(4, 0), moves)),
+        [Some(1), None]
+    );
+    let down = cluster_of([NodeGroup { up: false, ..NodeGroup::idle(4, NODE) }]);
+    assert_eq!(better(down, queued(0, 4, 50), 1000), Some(1));
 }
 
 #[test]

@@ -60,11 +60,12 @@ pub fn start(board: &mut Board, waiting: &mut Waiting, gaps: bool) -> bool {
         waiting.turn = Turn::Start;
         return true;
     }
-    let stopping = waiting.job.stopping.filter(|stopping| gaps && stopping.fills_gaps);
+    let stopping = waiting.job.stopping.filter(|_| gaps);
     let Some((stopping, reservation)) = stopping.zip(board.reservation()) else { return false };
-    let gap = reservation.at - board.now;
-    let piece = Demand { limit: gap.saturating_sub(stopping.lead), ..*demand };
-    let fits = piece.limit >= stopping.shortest_run + stopping.cost && board.try_start(&piece);
+    let piece =
+        Demand { limit: (reservation.at - board.now).saturating_sub(stopping.lead), ..*demand };
+    let fits =
+        stopping.shortest_gap.is_some_and(|least| piece.limit >= least) && board.try_start(&piece);
     if fits {
         waiting.turn = Turn::StartFor(piece.limit);
     }

@@ -1,32 +1,7 @@
 //! A greedy knapsack over CPUs, memory and GPUs, in which each bidder gets at most one of its items.
 
-use crate::nodes::Room;
+use crate::nodes::Amount;
 use std::ops::Range;
-
-/// CPUs, memory and GPUs, summed over nodes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Amount([f64; 3]);
-
-impl Amount {
-    pub fn of(nodes: u32, each: Room) -> Self {
-        let each = [f64::from(each.cpus), each.memory as f64, f64::from(each.gpus)];
-        Self(each.map(|amount| amount * f64::from(nodes)))
-    }
-
-    pub fn plus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|kind| self.0[kind] + other.0[kind]))
-    }
-
-    fn less(self, other: Self) -> Option<Self> {
-        let left = std::array::from_fn(|kind| self.0[kind] - other.0[kind]);
-        left.iter().all(|left| *left >= 0.0).then_some(Self(left))
-    }
-
-    /// Its greatest share of any resource.
-    pub fn share_of(self, whole: Self) -> f64 {
-        self.0.iter().zip(whole.0).map(|(part, whole)| part / whole.max(1.0)).fold(0.0, f64::max)
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Item {
@@ -53,7 +28,7 @@ pub struct Knapsack {
 
 impl Knapsack {
     /// Bidders are numbered from 0, as they enter.
-    pub fn enter(&mut self, items: impl Iterator<Item = Item>) -> &[Item] {
+    pub fn enter(&mut self, items: Vec<Item>) {
         let (bidder, first) = (self.bidders.len(), self.items.len());
         self.items.extend(items);
         self.bidders.push(first..self.items.len());
@@ -65,7 +40,7 @@ impl Knapsack {
                 items.iter().enumerate().filter(|(_, it)| it.share > share && it.value > value);
             let slopes = better.map(|(at, it)| ((it.value - value) / (it.share - share), at));
             let Some((gain_per_share, at)) = slopes.max_by(|a, b| a.0.total_cmp(&b.0)) else {
-                return items;
+                return;
             };
             self.upgrades.push(Upgrade { gain_per_share, bidder, item: first + at });
             (share, value) = (items[at].share, items[at].value);

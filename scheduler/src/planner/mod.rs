@@ -157,6 +157,8 @@ pub struct Scene<'a> {
     pub others_running: u32,
     /// The batch system is keeping free nodes for jobs that it does not show.
     pub hidden_queue: bool,
+    /// The batch system can be relied on to start a later job that would delay no earlier one.
+    pub backfills: bool,
 }
 
 pub struct Planner {
@@ -177,7 +179,8 @@ impl Planner {
     /// Notes how many jobs are queued or running from now on. A pass does so by itself.
     pub fn observe(&mut self, now: u64, present: usize) {
         let Some((before, then)) = self.counted.replace((present, now)) else {
-            return self.usual = present as f64;
+            // One job alone is no sign that the cluster is in steady use.
+            return self.usual = present.saturating_sub(1) as f64;
         };
         let seconds = now.saturating_sub(then) as f64;
         let weight = seconds / USUAL_FADES;
@@ -189,7 +192,7 @@ impl Planner {
     /// Sets each waiting job's size and turn, and marks the running jobs that should stop. Returns
     /// the nodes as they are once the jobs have started.
     pub fn pass(&mut self, scene: Scene) -> Board {
-        let Scene { now, nodes, waiting, running, others_running, hidden_queue } = scene;
+        let Scene { now, nodes, waiting, running, others_running, hidden_queue, backfills } = scene;
         let mut crowd = Crowd {
             queued: (waiting.len() + usize::from(hidden_queue)) as f64,
             queued_work: waiting.iter().map(|it| it.job.narrowest().work()).sum(),
@@ -209,15 +212,16 @@ impl Planner {
         }
         match self.settings.planner() {
             Rule::Priced => {
-                let gaps = self.settings.reshapes() && !hidden_queue;
+                let reshapes = self.settings.reshapes() && !hidden_queue;
+                let gaps = reshapes && (dedicated || backfills);
                 let priced = priced::Priced { crowd, gaps };
                 if dedicated {
                     priced.order(waiting, now);
                 }
-                if gaps && reshape::plan(&priced, dedicated, &mut board, waiting, running) {
+                if reshapes && reshape::plan(&priced, dedicated, &mut board, waiting, running) {
                     return board;
                 }
-                if dedicated || crowd.has_others || waiting.len() < 2 {
+                if dedicated || !backfills || crowd.has_others || waiting.len() < 2 {
                     priced.fill(&mut board, waiting);
                 } else {
                     priced.steer(&mut board, waiting);

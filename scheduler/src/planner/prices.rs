@@ -85,7 +85,7 @@ impl Crowd {
             + PER_USUAL_JOB * self.usual * (1.0 - present)
             + PER_RECENT_JOB * self.recent;
         // The last nodes of a cluster are worth more to others than the first.
-        let share = f64::from(demand.nodes) / working;
+        let share = board.share(demand);
         let charge = share * (1.0 + share) * price;
         Quote { wait, charge: if self.has_others { AMONG_OTHERS * charge } else { charge } }
     }

@@ -10,12 +10,12 @@
 use super::{
     Job, Place, Running, Turn, Waiting,
     backfill::{self, Line, Sizer},
-    knapsack::{Amount, Item, Knapsack},
+    knapsack::{Item, Knapsack},
     priced::Priced,
 };
 use crate::{
     board::{Board, Demand, Reservation},
-    nodes::{NodeGroup, Room},
+    nodes::{Amount, NodeGroup, Room},
 };
 use std::time::Duration;
 
@@ -47,7 +47,8 @@ pub struct Stopping {
     /// For how long it holds its nodes without getting on.
     pub cost: u64,
     pub shortest_run: u64,
-    pub fills_gaps: bool,
+    /// The least time limit that it may be given to fit a gap. `None` if it may not.
+    pub shortest_gap: Option<u64>,
     /// How long before a reservation its allocation must end, for the batch system to agree.
     pub lead: u64,
 }
@@ -56,7 +57,7 @@ impl Stopping {
     pub fn new(cost: Duration, at_least: Duration) -> Self {
         let cost = cost.as_secs_f64().ceil() as u64;
         let shortest_run = at_least.as_secs().max(RUN_PER_COST * cost);
-        Self { cost, shortest_run, fills_gaps: true, lead: 0 }
+        Self { cost, shortest_run, shortest_gap: Some(shortest_run + cost), lead: 0 }
     }
 }
 
@@ -65,6 +66,10 @@ impl Running {
         let stopping = self.job.stopping?;
         let at = self.started + stopping.shortest_run;
         (at + stopping.cost < self.until).then_some(at)
+    }
+
+    fn is_loose(&self, now: u64) -> bool {
+        self.stops || self.stoppable_at().is_some_and(|at| at <= now)
     }
 
     fn held(&self) -> Amount {
@@ -102,6 +107,8 @@ struct Auction<'a> {
     dedicated: bool,
     now: u64,
     whole: Amount,
+    /// The nodes that stops could free.
+    loose: u32,
     /// The index of the first overdue job that waits, and when it arrived.
     overdue: Option<(usize, u64)>,
     /// The work left of every job present, in rising order.
@@ -122,6 +129,11 @@ pub fn plan(
     if jobs.all(|job| job.stopping.is_none()) {
         return false;
     }
+    waiting.iter_mut().for_each(|waiting| waiting.turn = Turn::Wait);
+    // What has been released to the batch system will have its nodes, whatever is decided here.
+    for released in waiting.iter_mut().filter(|it| dedicated && it.place != Place::Held) {
+        backfill::start(board, released, false);
+    }
     let total = |room: fn(&NodeGroup) -> Room| {
         let up = board.nodes().groups().iter().filter(|group| group.up);
         up.map(|group| Amount::of(group.count, room(group))).fold(Amount::default(), Amount::plus)
@@ -129,19 +141,21 @@ pub fn plan(
     let (whole, free) = (total(|group| group.whole), total(|group| group.free));
     let (knapsack, bidders) = Default::default();
     let now = board.now;
-    let overdue = waiting
-        .iter()
-        .position(|it| it.job.is_overdue(now) && board.could_ever_run(it.job.narrowest()));
+    let overdue = waiting.iter().position(|it| {
+        !it.starts() && it.job.is_overdue(now) && board.could_ever_run(it.job.narrowest())
+    });
     let overdue = overdue.map(|index| (index, waiting[index].job.arrived));
     let of_running =
         running.iter().map(|run| work_left(&run.job, share_left(&run.job, run.started, board.now)));
     let mut works: Vec<f64> =
         waiting.iter().map(|it| work_left(&it.job, 1.0)).chain(of_running).collect();
     works.sort_unstable_by(f64::total_cmp);
+    let loose =
+        running.iter().filter(|run| run.is_loose(now)).map(|run| run.job.demand().nodes).sum();
     let mut auction =
-        Auction { priced, dedicated, now: board.now, whole, overdue, works, knapsack, bidders };
-    let loose = auction.enter_running(running);
-    if !auction.enter_waiting(board, waiting, loose) && !dedicated {
+        Auction { priced, dedicated, now, whole, loose, overdue, works, knapsack, bidders };
+    auction.enter_running(board, running);
+    if !auction.enter_waiting(board, waiting) && !dedicated {
         return false;
     }
     let free = running.iter().filter(|run| run.stops).map(Running::held).fold(free, Amount::plus);
@@ -195,45 +209,56 @@ impl Auction<'_> {
         })
     }
 
-    /// Returns the nodes that stops could free.
-    fn enter_running(&mut self, running: &[Running]) -> u32 {
-        let mut loose = 0;
-        for (index, run) in running.iter().enumerate() {
-            if run.stops {
-                self.knapsack.enter(self.items(&run.job, None));
-                self.bidders.push(Bidder::Stopping(index));
-            } else if run.stoppable_at().is_some_and(|at| at <= self.now) {
-                let items = self.knapsack.enter(self.items(&run.job, Some(run)));
-                self.bidders.push(Bidder::Running(index, items[run.job.chosen].value));
+    fn is_in_reach(&self, board: &mut Board, demand: &Demand) -> bool {
+        board.could_ever_run(demand) && demand.nodes <= board.free(demand.each) + self.loose
+    }
+
+    fn enter_running(&mut self, board: &mut Board, running: &[Running]) {
+        let now = self.now;
+        for (index, run @ Running { job, .. }) in
+            running.iter().enumerate().filter(|(_, run)| run.is_loose(now))
+        {
+            let mut items: Vec<Item> = self.items(job, (!run.stops).then_some(run)).collect();
+            let staying = items[job.chosen].value;
+            items.retain(|item| {
+                item.index <= job.chosen || self.is_in_reach(board, &job.demands[item.index])
+            });
+            self.knapsack.enter(items);
+            self.bidders.push(if run.stops {
+                Bidder::Stopping(index)
             } else {
-                continue;
-            }
-            loose += run.job.demand().nodes;
+                Bidder::Running(index, staying)
+            });
         }
-        loose
     }
 
     /// True if every one of them has entered.
-    fn enter_waiting(&mut self, board: &mut Board, waiting: &mut [Waiting], loose: u32) -> bool {
+    fn enter_waiting(&mut self, board: &mut Board, waiting: &mut [Waiting]) -> bool {
         let (mut line, mut asked, mut all) = (Line::of(waiting), 0.0, true);
-        waiting.iter_mut().for_each(|waiting| waiting.turn = Turn::Wait);
-        for (index, waiting) in waiting.iter_mut().enumerate() {
+        for (index, waiting) in waiting.iter_mut().enumerate().filter(|(_, it)| !it.starts()) {
             line.behind -= 1;
             // One that cannot be stopped keeps its size for life, so the present is no guide to it.
             let locked = waiting.job.stopping.is_none();
             if locked && waiting.place != Place::Foreign {
-                waiting.job.chosen = self.priced.choose(board, waiting, line);
+                waiting.job.chosen = self.priced.choose(
+                    board,
+                    waiting,
+                    Line { waited: waiting.job.waited(self.now), ..line },
+                );
             }
             let job = &waiting.job;
-            let least = if locked { job.demand() } else { job.narrowest() };
-            if least.nodes > board.free(least.each) + loose {
+            let mut is_open = |item: &Item| {
+                (!locked || item.index == job.chosen)
+                    && self.is_in_reach(board, &job.demands[item.index])
+            };
+            let items: Vec<Item> = self.items(job, None).filter(&mut is_open).collect();
+            let Some(least) = items.first() else {
                 all = false;
                 continue;
-            }
-            let items = self.items(job, None).filter(|item| !locked || item.index == job.chosen);
+            };
+            asked += least.share;
             self.knapsack.enter(items);
             self.bidders.push(Bidder::Waiting(index));
-            asked += Amount::of(least.nodes, least.each).share_of(self.whole);
             if asked > DEPTH {
                 return false;
             }
@@ -341,9 +366,17 @@ impl Auction<'_> {
                 first.turn = Turn::Next;
             }
         }
+        let mut all_start = true;
         for index in winners {
             if waiting[index].turn == Turn::Wait {
-                backfill::start(board, &mut waiting[index], true);
+                all_start &= backfill::start(board, &mut waiting[index], self.priced.gaps);
+            }
+        }
+        // A winner that waits for no stop has won room that is not on the right nodes.
+        if !all_start && running.iter().all(|run| !run.stops) {
+            let mut line = Line::of(waiting);
+            for left in waiting.iter_mut().filter(|waiting| waiting.turn == Turn::Wait) {
+                backfill::take_turn(board, left, &mut line, self.priced, self.priced.gaps);
             }
         }
     }

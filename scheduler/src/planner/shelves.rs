@@ -77,8 +77,7 @@ impl Shelves {
         let first_new = waiting.partition_point(|waiting| waiting.place != Place::Held);
         let width = board.nodes().count(|group| group.up);
         for new in waiting[first_new..].chunks_mut(JOBS_IN_TRIAL.1) {
-            let mut allowed = |demand: &Demand| board.could_ever_run(demand);
-            let entrants = entrants(settings, new, usize::MAX, &mut allowed);
+            let entrants = entrants(settings, board, new, usize::MAX, Board::could_ever_run);
             for (index, shape, _) in self.best_trial(settings, &entrants, width) {
                 new[index].job.chosen = shape.demand;
             }
@@ -118,12 +117,12 @@ impl Shelves {
             if width < horizon.and(settings.partial_plan_at).unwrap_or(1) {
                 return;
             }
-            let mut allowed = |demand: &Demand| {
+            let allowed = |board: &mut Board, demand: &Demand| {
                 horizon.is_none_or(|horizon| now + demand.limit <= horizon)
                     && board.can_start(demand)
             };
             let depth = (JOBS_PER_NODE * width as usize).clamp(JOBS_IN_TRIAL.0, JOBS_IN_TRIAL.1);
-            let entrants = entrants(settings, held, depth, &mut allowed);
+            let entrants = entrants(settings, board, held, depth, allowed);
             let plan = self.best_trial(settings, &entrants, width);
             // For each shelf, its longest time and its jobs' penalties.
             let mut shelves = Vec::<(f64, f64)>::new();
@@ -191,26 +190,33 @@ fn allowance(settings: &Scheduling) -> f64 {
     1.0 - f64::from(settings.weight_floor.unwrap_or(75)) / 100.0 + 1e-9
 }
 
-/// The first jobs that have an allowed shape, and can join without breaking the floor.
+/// The first jobs that have an allowed shape, and can join without breaking the floor or are overdue.
 fn entrants(
     settings: &Scheduling,
+    board: &mut Board,
     queue: &[Waiting],
     most: usize,
-    allowed: &mut impl FnMut(&Demand) -> bool,
+    allowed: impl Fn(&mut Board, &Demand) -> bool,
 ) -> Vec<Entrant> {
     let (mut entrants, mut slack) = (Vec::new(), 0.0);
     for (index, Waiting { job, .. }) in queue.iter().enumerate().filter(|(_, it)| !it.starts()) {
         let demands = || job.demands.iter();
         let mut shapes = Vec::new();
-        for (demand, it) in demands().enumerate().filter(|(_, demand)| allowed(demand)) {
-            let greatest = demands().map(|demand| demand.weight).fold(0.0, f64::max);
+        for (demand, it) in demands().enumerate() {
+            if !allowed(board, it) {
+                continue;
+            }
+            let greatest = demands()
+                .filter(|it| board.could_ever_run(it))
+                .map(|it| it.weight)
+                .fold(0.0, f64::max);
             let shortfall = 1.0 - it.weight / greatest;
             shapes.push(Shape { demand, nodes: it.nodes, time: it.time, shortfall });
         }
         shapes.sort_by(|a, b| a.shortfall.total_cmp(&b.shortfall));
         let Some(best) = shapes.first() else { continue };
-        if slack + allowance(settings) >= best.shortfall {
-            slack += allowance(settings) - best.shortfall;
+        if slack + allowance(settings) >= best.shortfall || job.is_overdue(board.now) {
+            slack = f64::max(slack + allowance(settings) - best.shortfall, 0.0);
             entrants.push(Entrant { index, shapes });
             if entrants.len() == most {
                 break;

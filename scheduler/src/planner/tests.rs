@@ -39,6 +39,7 @@ struct Case {
     waiting: Vec<Waiting>,
     running: Vec<Running>,
     hidden_queue: bool,
+    backfills: bool,
 }
 
 impl Case {
@@ -46,7 +47,14 @@ impl Case {
         let settings =
             Scheduling { planner: Some(planner), queue: Some(queue), ..Scheduling::default() };
         let groups = vec![NodeGroup::idle(idle, NODE)];
-        Self { settings, groups, waiting: Vec::new(), running: Vec::new(), hidden_queue: false }
+        Self {
+            settings,
+            groups,
+            waiting: Vec::new(),
+            running: Vec::new(),
+            hidden_queue: false,
+            backfills: true,
+        }
     }
 
     /// Someone else holds these nodes for so many more hours.
@@ -85,6 +93,7 @@ impl Case {
             running,
             others_running,
             hidden_queue,
+            backfills: self.backfills,
         });
         self.waiting.sort_by_key(|waiting| waiting.job.id);
         self
@@ -114,6 +123,19 @@ fn a_job_is_wide_on_an_idle_cluster_and_efficient_before_a_long_queue() {
     let crowded = (0..20)
         .fold(shared(8).hold(moldable()), |case, _| case.queue(Place::Foreign, job(&[(2, 5.0)])));
     assert_eq!(crowded.plan()[0], (2, true));
+}
+
+#[test]
+fn a_job_is_charged_only_for_the_part_of_each_node_that_it_takes() {
+    let nodes = |cpus| {
+        let small = with(job(&[(1, 1.0)]), |it| it.each = Room { cpus: 1, memory: 1, gpus: 0 });
+        shared(4)
+            .hold(with(moldable(), |it| it.each = Room { cpus, memory: 1, gpus: 0 }))
+            .queue(Place::Foreign, small)
+            .plan()[0]
+            .0
+    };
+    assert_eq!([1, 8].map(nodes), [4, 2]);
 }
 
 #[test]
@@ -153,8 +175,11 @@ fn no_planner_waits_for_nodes_that_are_down() {
     for (rule, queue) in
         RULES.into_iter().flat_map(|rule| [(rule, Queue::Shared), (rule, Queue::Dedicated)])
     {
-        let mut case =
-            Case::new(rule, queue, 3).hold(job(&[(4, 1.0)])).hold(job(&[(2, 20.0), (4, 1.0)]));
+        let mut case = Case::new(rule, queue, 3)
+            .hold(job(&[(4, 1.0)]))
+            .hold(stoppable(with(job(&[(2, 20.0), (4, 1.0)]), |it| {
+                (it.weight, it.each.cpus) = (it.nodes.into(), 4)
+            })));
         case.groups.push(NodeGroup { up: false, ..NodeGroup::idle(1, NODE) });
         assert_eq!(case.plan(), [(4, false), (2, true)], "{rule:?} {queue:?}");
     }
@@ -175,6 +200,32 @@ fn backfilling_keeps_only_the_kind_of_node_that_the_first_job_needs() {
         .extend([NodeGroup::idle(1, gpu_node), NodeGroup::busy(1, gpu_node, NOW + 2 * HOUR)]);
     let plan = case.hold(job(&[(2, 50.0)])).hold(job(&[(1, 50.0)])).hold(job(&[(1, 1.0)])).plan();
     assert_eq!(plan, [(2, false), (2, true), (1, false), (1, true)]);
+}
+
+#[test]
+fn sizes_steer_a_queue_of_our_own_only_if_the_batch_system_backfills() {
+    let plan = |backfills| {
+        let case = Case { backfills, ..shared(2) }.run(job(&[(2, 30.0)]), 0);
+        case.hold(job(&[(2, 10.0), (4, 9.0)])).hold(job(&[(2, 0.1)])).plan()
+    };
+    assert_eq!([plan(true), plan(false)], [[(4, false), (2, true)], [(2, true), (2, false)]]);
+}
+
+#[test]
+fn a_job_takes_the_nodes_that_have_room_though_the_cpus_would_add_up_to_more() {
+    let half_nodes = stoppable(with(job(&[(2, 10.0), (4, 5.0)]), |it| it.each.cpus = 4));
+    for case in [shared, dedicated] {
+        let roomless = with(stoppable(job(&[(1, 500.0)])), |it| it.each.cpus = 1);
+        assert_eq!(case(3).busy(1, 100.0).hold(half_nodes.clone()).plan(), [(2, true)]);
+        assert_eq!(case(3).run(roomless, 0).hold(half_nodes.clone()).plan(), [(2, true)]);
+    }
+}
+
+#[test]
+fn nodes_that_a_released_job_is_about_to_take_go_to_no_other() {
+    let case =
+        dedicated(2).queue(Place::Queued, job(&[(2, 100.0)])).hold(stoppable(job(&[(1, 0.1)])));
+    assert_eq!(case.plan(), [(2, true), (1, false)]);
 }
 
 #[test]

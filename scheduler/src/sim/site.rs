@@ -158,6 +158,7 @@ impl Site {
                 running,
                 others_running,
                 hidden_queue,
+                backfills: true,
             });
         };
         if self.hidden {

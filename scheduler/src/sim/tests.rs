@@ -171,7 +171,8 @@ fn an_endless_stream_of_small_jobs_starves_no_wide_one() {
 #[test]
 fn no_policy_is_told_how_long_a_job_will_truly_run() {
     // Two histories that differ only in the true length of the jobs that are live at one instant.
-    let (clusters, cut) = (made_up(1, 600), 1_500_000);
+    let clusters = made_up(1, 600);
+    let cut = clusters[0].workload.jobs[300].submit;
     for setup in agents() {
         let first = checked(&clusters, &setup);
         let mut workload = (*clusters[0].workload).clone();

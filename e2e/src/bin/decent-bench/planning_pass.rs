@@ -26,7 +26,7 @@ fn spec(random: &mut StdRng) -> JobSpec {
         "memoryPerNode": format!("{}Mi", random.random_range(1000..250_000)),
         "gpusPerNode": u32::from(random.random_bool(0.1)),
     });
-    let checkpoint = random.random_bool(0.5).then(|| json!({"crashSafe": true}));
+    let checkpoint = random.random_bool(0.5).then(|| json!({"stopSignal": "TERM"}));
     let spec = json!({"script": "true", "shapes": ([1, 2, 4, 8].map(shape)), "resources": resources, "checkpoint": checkpoint});
     serde_json::from_value(spec).unwrap()
 }
@@ -86,6 +86,7 @@ fn pass(settings: Scheduling, busy: f64) -> (f64, usize) {
             running: &mut running,
             others_running: 0,
             hidden_queue: false,
+            backfills: true,
         };
         Planner::new(settings).pass(scene);
         starts = waiting.iter().filter(|waiting| waiting.starts()).count();

@@ -63,7 +63,7 @@ pub enum Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resizing {
     InPlace,
-    /// The batch system has refused, so another size costs the job its place in the queue.
+    /// The batch system has refused, or the sidecar expects no change, so another size costs the job its place in the queue.
     ByResubmitting,
     /// It is being submitted, resized or taken back.
     NotNow,
@@ -78,7 +78,9 @@ impl Hosted {
             .and_then(|generation| generation.millis)
             .map(|millis| Duration::from_secs(millis.div_ceil(500).max(1).into()) / 2);
         let want = |run, done: Progress, standing| {
-            let past = Past { done, fruitless: entry.fruitless, cost };
+            let between_commits =
+                checkpoint.and_then(|it| it.after).map(|it| Duration::from_secs(it.into()));
+            let past = Past { done, fruitless: entry.fruitless, cost, between_commits };
             let eager = entry.offer.eager && entry.launched.is_none();
             Some(Want { past, arrived: entry.arrived?, ran: entry.ran, eager, run, standing })
         };
@@ -114,8 +116,9 @@ impl Hosted {
                     || run.resize.is_some()
                     || run.withdrawing
                     || run.stopping.is_some()
-                    || sidecar.is_some();
-                let resizing = match (busy, run.fixed) {
+                    || sidecar.is_some()
+                    || self.seen.outrun;
+                let resizing = match (busy, run.fixed || !entry.offer.spec.may_be_resized()) {
                     (true, _) => Resizing::NotNow,
                     (false, true) => Resizing::ByResubmitting,
                     (false, false) => Resizing::InPlace,

@@ -62,7 +62,10 @@ pub enum BatchState {
     /// Queued, running, or in any state that is not known to be final.
     Live,
     /// Queued, but over a limit that will keep it from ever starting.
-    Barred(String),
+    Barred {
+        why: String,
+        by_size: bool,
+    },
     TimedOut,
     NodeFailed,
     /// In some other final state, with the batch system's word for it.
@@ -71,7 +74,7 @@ pub enum BatchState {
 
 impl BatchState {
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Live | Self::Barred(_))
+        matches!(self, Self::Live | Self::Barred { .. })
     }
 }
 
@@ -83,6 +86,8 @@ pub(super) struct Seen {
     gone: Option<Option<BatchState>>,
     refusal: Option<String>,
     dismissed: bool,
+    /// The batch system may have started it since the last survey.
+    pub outrun: bool,
     /// Half of the story of its end is in, and we wait until then for the rest.
     pub give_up_at: Option<Moment>,
 }
@@ -176,8 +181,13 @@ impl Hosted {
                 self.backoff = super::Backoff::default();
             }
         }
-        if let Some(BatchState::Barred(why)) = state {
-            self.leave(Leaving::Returned { refusal: Some(why) });
+        let can_shrink = current.plan.can_shrink || current.resize.is_some();
+        self.seen.outrun = false;
+        if let Some(BatchState::Barred { why, by_size }) = state {
+            // The planner will try a smaller size.
+            if !(by_size && can_shrink) {
+                self.leave(Leaving::Returned { refusal: Some(why) });
+            }
             state = Some(BatchState::Live);
         }
         self.seen.gone = (state != Some(BatchState::Live)).then_some(state);
@@ -192,13 +202,19 @@ impl Hosted {
                 let unexplained =
                     self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
                 self.seen.gone.is_none()
-                    && (run.stage == Stage::Submitting || run.stopping.is_some() || unexplained)
+                    && (run.stage == Stage::Submitting
+                        || run.stopping.is_some()
+                        || unexplained
+                        || self.seen.outrun)
             },
         )
     }
 
     pub(super) fn run_task_done(&mut self, task: Task, result: Done, now: Moment) {
         let Some(run) = &mut self.entry.run else { return };
+        if task == Task::Resize || task == Task::Hold && result == Done::Ok {
+            (self.changed, self.seen.outrun) = (now, result == Done::Ok);
+        }
         match (task, result) {
             (Task::Submit, result) => {
                 self.changed = now;
@@ -228,7 +244,7 @@ impl Hosted {
             (Task::Hold, Done::Held) => run.stopping = Some(Ending::Withdrawn),
             (Task::Hold, Done::Ok) => {
                 run.withdrawing = false;
-                (self.order, self.changed) = (Order::Continue, now);
+                self.order = Order::Continue;
             }
             (Task::Dismiss { .. }, Done::Ok) => self.seen.dismissed = true,
             _ => {}

@@ -65,7 +65,7 @@ impl View for Planner {
         let size =
             Size { nodes: 1, tasks: 1, cpus_per_task: 1, memory: 0, gpus: 0, walltime, weight: 1 };
         let piece = Piece { run: walltime, limit: walltime, margin, last: false };
-        let plan = Plan { size, piece, why: String::new() };
+        let plan = Plan { size, piece, why: String::new(), can_shrink: false };
         match want.standing {
             Standing::Ready { .. } => Some(Advice::Submit(plan)),
             Standing::Queued { .. } if self.restless => Some(Advice::Resize(plan)),
@@ -297,6 +297,7 @@ impl Allocation {
             snapshot,
             progress,
             millis: Some(1),
+            after: None,
             request: None,
         });
     }

@@ -160,7 +160,10 @@ fn intent(spec: &JobSpec) -> Intent<'_> {
 impl World {
     pub fn new(failsafe: Failsafe, sabotage: Option<Sabotage>) -> Self {
         let shapes =
-            vec![Shape { nodes: Some(1), tasks: None, walltime: Span::secs(86_400), weight: None }];
+            vec![
+                Shape { nodes: Some(1), tasks: None, walltime: Span::secs(86_400), weight: None };
+                2
+            ];
         let notary = || (Notary::new(0, BTreeSet::new(), Moment::default()), BTreeSet::new());
         Self {
             failsafe,
