@@ -24,6 +24,8 @@ pub struct Record {
 pub struct Log {
     pub records: Vec<Record>,
     pub nodes: Option<u64>,
+    /// Submit times are dates, in seconds since 1970, and not counted from the log's start.
+    pub dated: bool,
 }
 
 /// Those that are not blank, each with its number.
@@ -36,76 +38,95 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", &text[..text.floor_char_boundary(40)])
 }
 
-pub fn read(path: &Path, nodes: Option<u32>) -> Result<Workload> {
-    let read = || {
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
-        if bytes.starts_with(&[0x1f, 0x8b]) {
-            let packed = std::mem::take(&mut bytes);
-            let unpacked = flate2::read::MultiGzDecoder::new(&packed[..])
-                .take(MAX_BYTES)
-                .read_to_end(&mut bytes);
-            unpacked.context("its gzip stream is damaged")?;
-        }
-        ensure!((bytes.len() as u64) < MAX_BYTES, "it holds 4 GiB or more; export fewer days");
-        ensure!(!bytes.contains(&0), "it is not UTF-8 text");
-        let (workload, left_out) = parse(&String::from_utf8_lossy(&bytes), nodes)?;
-        eprintln!(
-            "Read {} jobs for {} nodes from {}{left_out}",
-            workload.jobs.len(),
-            workload.nodes,
-            path.display()
-        );
-        Ok(workload)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+pub fn read(path: &Path) -> Result<Log> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
+    if bytes.starts_with(&[0x1f, 0x8b]) {
+        let packed = std::mem::take(&mut bytes);
+        let unpacked =
+            flate2::read::MultiGzDecoder::new(&packed[..]).take(MAX_BYTES).read_to_end(&mut bytes);
+        unpacked.context("its gzip stream is damaged")?;
+    }
+    ensure!((bytes.len() as u64) < MAX_BYTES, "it holds 4 GiB or more; export fewer days");
+    ensure!(!bytes.contains(&0), "it is not UTF-8 text; if it is UTF-16, save it again as UTF-8");
+    parse(&String::from_utf8_lossy(&bytes))
 }
 
-/// Also returns what was left out, as an aside to a message.
-pub fn parse(text: &str, nodes: Option<u32>) -> Result<(Workload, String)> {
+fn parse(text: &str) -> Result<Log> {
     let text = text.trim_start_matches('\u{feff}');
     let first = lines(text).next().context("it is empty")?.1;
-    let is_swf = first.starts_with(|c: char| c == ';' || c.is_ascii_digit())
-        && (first.starts_with(';') || !first.contains('|'));
+    let is_swf = first.starts_with(';')
+        || first.starts_with(|c: char| c.is_ascii_digit()) && !first.contains('|');
     let log = if is_swf { swf::parse(text)? } else { sacct::parse(text)? };
-    let nodes = nodes
-        .map(u64::from)
-        .or(log.nodes)
-        .context("it does not give the cluster's size; add --nodes")?;
-    ensure!(
-        (1..=MAX_NODES.into()).contains(&nodes),
-        "its cluster's size, {nodes}, is not from 1 to {MAX_NODES}"
-    );
+    ensure!(!log.records.is_empty(), "it lists no job");
+    Ok(log)
+}
 
-    let (mut jobs, mut faults) = (Vec::with_capacity(log.records.len()), [0; 4]);
-    for Record { number, submit, run, estimate, requested, allocated } in log.records {
-        let size = if requested > 0 { requested } else { allocated };
-        match [run == 0, estimate == 0, size == 0, requested.max(allocated) > nodes]
-            .iter()
-            .position(|is| *is)
-        {
-            Some(fault) => faults[fault] += 1,
-            None => jobs.push(Logged {
-                number,
-                submit,
-                run: run.min(estimate),
-                estimate,
-                size: size as u32,
-            }),
-        }
+/// What is to be assumed of a log.
+#[derive(Clone, Copy, Default)]
+pub struct Assumed {
+    pub nodes: Option<u32>,
+    /// For jobs that have none, in seconds.
+    pub limit: Option<u64>,
+    /// For a log with dates: when day 0 begins.
+    pub midnight: u64,
+}
+
+impl Log {
+    pub fn first_midnight(&self) -> Option<u64> {
+        let first = self.records.iter().map(|record| record.submit).min().filter(|_| self.dated);
+        first.map(|first| first - first % 86_400)
     }
-    let causes =
-        ["with no run time", "with no time limit", "with no size", "larger than the cluster"];
-    let counted = faults.iter().zip(causes).filter(|(count, _)| **count > 0);
-    let left_out: Vec<_> = counted.map(|(count, cause)| format!("{count} {cause}")).collect();
-    let left_out = if left_out.is_empty() {
-        String::new()
-    } else {
-        format!(" (left out: {})", left_out.join(", "))
-    };
-    ensure!(!jobs.is_empty(), "it has no job that can be replayed{left_out}");
-    jobs.sort_by_key(|job| job.submit);
-    Ok((Workload { nodes: nodes as u32, jobs }, left_out))
+
+    /// Also returns what was left out, as an aside to a message.
+    pub fn workload(&self, assumed: Assumed) -> Result<(Workload, String)> {
+        let nodes = assumed.nodes.map(u64::from).or(self.nodes);
+        let nodes = nodes.context("it does not give the cluster's size; add --nodes")?;
+        ensure!(
+            (1..=MAX_NODES.into()).contains(&nodes),
+            "its cluster's size, {nodes}, is not from 1 to {MAX_NODES}"
+        );
+        let origin = if self.dated { assumed.midnight } else { 0 };
+
+        let (mut jobs, mut faults) = (Vec::with_capacity(self.records.len()), [0; 4]);
+        for &Record { number, submit, run, estimate, requested, allocated } in &self.records {
+            let size = if requested > 0 { requested } else { allocated };
+            let estimate = if estimate > 0 {
+                estimate
+            } else {
+                assumed.limit.map_or(0, |limit| limit.max(run))
+            };
+            match [run == 0, estimate == 0, size == 0, requested.max(allocated) > nodes]
+                .iter()
+                .position(|is| *is)
+            {
+                Some(fault) => faults[fault] += 1,
+                None => jobs.push(Logged {
+                    number,
+                    submit: submit - origin,
+                    run: run.min(estimate),
+                    estimate,
+                    size: size as u32,
+                }),
+            }
+        }
+        let causes = [
+            "that did not run or end",
+            "with no time limit, for want of --default-limit",
+            "with no size",
+            "larger than the cluster",
+        ];
+        let counted = faults.iter().zip(causes).filter(|(count, _)| **count > 0);
+        let left_out: Vec<_> = counted.map(|(count, cause)| format!("{count} {cause}")).collect();
+        let left_out = if left_out.is_empty() {
+            String::new()
+        } else {
+            format!(" (left out: {})", left_out.join("; "))
+        };
+        ensure!(!jobs.is_empty(), "it has no job that can be replayed{left_out}");
+        jobs.sort_by_key(|job| job.submit);
+        Ok((Workload { nodes: nodes as u32, jobs }, left_out))
+    }
 }
 
 #[cfg(test)]
@@ -131,8 +152,13 @@ mod tests {
         Workload { nodes: 8, jobs: vec![job(1, 0, 100, 300, 3), job(2, 60, 600, 600, 4)] }
     }
 
+    fn load(text: &str, nodes: Option<u32>) -> Result<(Workload, String)> {
+        let log = parse(text)?;
+        log.workload(Assumed { nodes, limit: None, midnight: log.first_midnight().unwrap_or(0) })
+    }
+
     fn error(text: &str) -> String {
-        format!("{:#}", parse(text, None).unwrap_err())
+        format!("{:#}", load(text, None).unwrap_err())
     }
 
     #[test]
@@ -142,13 +168,13 @@ mod tests {
             for text in
                 [clean, &saved, &clean.to_lowercase(), &clean.to_uppercase(), clean.trim_end()]
             {
-                assert_eq!(parse(text, None).unwrap().0, expected(), "{text}");
+                assert_eq!(load(text, None).unwrap().0, expected(), "{text}");
             }
         }
-        assert_eq!(parse(&SACCT.replace('\n', "|\n"), None).unwrap().0, expected());
+        assert_eq!(load(&SACCT.replace('\n', "|\n"), None).unwrap().0, expected());
         assert_eq!(
-            parse(SWF, None).unwrap().1,
-            " (left out: 1 with no run time, 1 with no time limit, 1 larger than the cluster)"
+            load(SWF, None).unwrap().1,
+            " (left out: 1 that did not run or end; 1 with no time limit, for want of --default-limit; 1 larger than the cluster)"
         );
     }
 
@@ -165,7 +191,7 @@ mod tests {
         );
         assert_eq!(
             error(&SACCT.replace("TIMEOUT", "a|b")),
-            "line 4: it has 8 fields, and the heading has 7"
+            "line 4: it has 8 fields, and the heading has 7; leave out columns that can hold a |, such as JobName"
         );
         assert!(
             error(&SACCT.replace("2|2026-03-01T", "2|01/03/26 ")).starts_with("line 4: Submit is")
@@ -175,7 +201,7 @@ mod tests {
     #[test]
     fn what_a_log_lacks_is_named_with_the_remedy() {
         assert!(error(&SWF.replace("Max", "")).ends_with("add --nodes"));
-        assert_eq!(parse(&SWF.replace("Max", ""), Some(8)).unwrap().0, expected());
+        assert_eq!(load(&SWF.replace("Max", ""), Some(8)).unwrap().0, expected());
         assert!(
             error(&SACCT.replace("Timelimit", "Other"))
                 .contains("no Timelimit column; export it with `sacct")
@@ -183,7 +209,35 @@ mod tests {
         assert!(error(SACCT.split_once('\n').unwrap().1).contains("export it with `sacct"));
         assert_eq!(
             error("; MaxProcs: 4\n1 0 0 9 1 -1 -1 1 -1 -1 1 1 1 -1 -1 -1 -1 -1"),
-            "it has no job that can be replayed (left out: 1 with no time limit)"
+            "it has no job that can be replayed (left out: 1 with no time limit, for want of --default-limit)"
         );
+    }
+
+    #[test]
+    fn sacct_rows_keep_their_identity_and_unfinished_ones_still_show_the_clusters_size() {
+        let row = |id, end, cpus| {
+            format!("{id}|2026-03-01T00:00:00|2026-03-01T00:00:00|{end}|10:00|{cpus}|X\n")
+        };
+        let (heading, end) = (SACCT.lines().next().unwrap(), "2026-03-01T00:01:00");
+        let rows = [row("500_1", end, 1), row("501", end, 1), row("502", "Unknown", 30)].concat();
+        let workload = load(&format!("{heading}\n{rows}"), None).unwrap().0;
+        assert_eq!(
+            (workload.nodes, workload.jobs[0].number, workload.jobs[1].number),
+            (32, 5_000_000_001, 501)
+        );
+        assert_eq!(
+            error(&format!("{heading}\n{}", row("7.0", end, 1))),
+            "line 2: \"7.0\" is a step, and does not follow its job"
+        );
+        assert_eq!(error(heading), "it lists no job");
+    }
+
+    #[test]
+    fn a_default_limit_keeps_jobs_that_have_none_and_cuts_none_short() {
+        let estimate = |limit| {
+            let assumed = Assumed { limit: Some(limit), ..Assumed::default() };
+            parse(SWF).unwrap().workload(assumed).unwrap().0.jobs[2].estimate
+        };
+        assert_eq!([5, 500].map(estimate), [10, 500]);
     }
 }

@@ -10,7 +10,7 @@ mod swf;
 
 pub use options::Options;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use decent_scheduler::sim::{
     self, Cluster, Schedule, Setup,
     check::check,
@@ -32,6 +32,11 @@ pub struct Trial {
 pub fn run(options: &Options) -> Result<()> {
     let setup = options.setup()?;
     let (names, clusters): (Vec<String>, Vec<Cluster>) = options.clusters()?.into_iter().unzip();
+    let mut jobs = clusters.iter().flat_map(|cluster| &cluster.workload.jobs);
+    ensure!(
+        jobs.any(|job| setup.is_ours(job)),
+        "none of the jobs in those days would go through DecentSched"
+    );
     // A path that cannot be written should not cost a long run.
     let (report, schedule) =
         (create(options.report.as_deref())?, create(options.schedule.as_deref())?);

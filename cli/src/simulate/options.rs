@@ -1,9 +1,9 @@
 //! The command line of `decent simulate`, and the clusters and policies that it names.
 
-use super::log::{self, MAX_NODES};
-use anyhow::{Result, bail, ensure};
+use super::log::{self, Assumed, Log, MAX_NODES};
+use anyhow::{Context, Result, ensure};
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
-use decent_model::{Planner, Queue, Scheduling, Span};
+use decent_model::{Planner, Queue, Scheduling, Span, Time};
 use decent_scheduler::{
     dispatch::Rule,
     sim::{
@@ -11,7 +11,11 @@ use decent_scheduler::{
         workload::Workload,
     },
 };
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 const MAX_CLUSTERS: u32 = 10_000;
 const MAX_JOBS: usize = 50_000_000;
@@ -25,9 +29,13 @@ pub struct Options {
     /// Make up a workload for this many clusters.
     #[arg(long, group = "workload", value_name = "CLUSTERS", num_args = 0..=1, default_missing_value = "1", value_parser = value_parser!(u32).range(1..=MAX_CLUSTERS.into()))]
     generate: Option<u32>,
-    /// Each cluster's size, in the unit of its jobs' sizes [default: the log's, or 256 if made up]
-    #[arg(long, value_parser = value_parser!(u32).range(1..=MAX_NODES.into()))]
-    nodes: Option<u32>,
+    /// The clusters' sizes in order, in the unit of their jobs' sizes. A short list is repeated
+    /// [default: the log's, or 256 if made up]
+    #[arg(long, value_delimiter = ',', value_parser = value_parser!(u32).range(1..=MAX_NODES.into()))]
+    nodes: Vec<u32>,
+    /// The time limit of logged jobs that have none, such as 24h [default: they are left out]
+    #[arg(long, conflicts_with = "generate")]
+    default_limit: Option<Span>,
     /// The jobs to make up for each cluster.
     #[arg(long, conflicts_with = "trace", default_value_t = 20_000, value_parser = value_parser!(u32).range(1..))]
     jobs: u32,
@@ -57,13 +65,13 @@ pub struct Options {
     /// How jobs scale to other sizes.
     #[arg(long, value_enum, ignore_case = true, default_value = "none")]
     moldable: Moldable,
-    /// Jobs have checkpoints, so they can be stopped, and resumed at any of their sizes.
+    /// Jobs have checkpoints, so they can be stopped, and resumed at any of their sizes. It needs the default planner.
     #[arg(long)]
     reshape: bool,
     /// For how long a stop holds a job's nodes.
     #[arg(long, requires = "reshape", default_value = "2m")]
     checkpoint_cost: Span,
-    /// Only the jobs whose number, modulo 10, is below this go through DecentSched.
+    /// Only the jobs whose number, modulo 10, is below this go through DecentSched. It needs a shared queue.
     #[arg(long, value_name = "TENTHS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=10))]
     ours: u64,
     /// The batch system hides the other jobs from the agent.
@@ -139,13 +147,13 @@ enum Moldable {
 }
 
 fn trace(text: &str) -> Result<Trace, &'static str> {
-    let slice = text.rsplit_once('@').filter(|_| !std::path::Path::new(text).exists());
+    let slice = text.rsplit_once('@').filter(|_| !Path::new(text).exists());
     let Some((path, days)) = slice else { return Ok(Trace { path: text.into(), days: None }) };
     let days = days
         .split_once('+')
         .and_then(|(first, days)| Some((first.parse().ok()?, days.parse().ok()?)));
-    days.map(|days| Trace { path: path.into(), days: Some(days) })
-        .ok_or("there is no such file, and what follows the @ is not FIRST_DAY+DAYS, such as 30+7")
+    days.filter(|days| days.1 > 0).map(|days| Trace { path: path.into(), days: Some(days) })
+        .ok_or("there is no such file, and what follows the @ is not FIRST_DAY+DAYS with DAYS above 0, such as 30+7")
 }
 
 fn name(value: impl ValueEnum) -> String {
@@ -176,6 +184,11 @@ impl Options {
     }
 
     pub fn setup(&self) -> Result<Setup> {
+        let outputs = self.report.as_ref().zip(self.schedule.as_ref());
+        ensure!(
+            outputs.is_none_or(|(a, b)| !is_same_file(a, b)),
+            "--report and --schedule name the same file"
+        );
         ensure!(
             !self.reshape || matches!(self.planner, PlannerName::Priced),
             "--reshape needs the default planner; {} does not reshape",
@@ -219,6 +232,12 @@ impl Options {
         if self.trace.len() > 1 || self.generate > Some(1) {
             words += &format!(" --dispatch {} --graph {}", name(self.dispatch), name(self.graph));
         }
+        if self.speed != [100] {
+            words += &format!(
+                " --speed {}",
+                self.speed.iter().map(u32::to_string).collect::<Vec<_>>().join(",")
+            );
+        }
         if self.ours < 10 {
             words += &format!(
                 " --ours {}{}",
@@ -248,8 +267,9 @@ impl Options {
             count as usize * self.jobs as usize <= MAX_JOBS,
             "at most {MAX_JOBS} jobs can be simulated"
         );
-        let (nodes, load) = (self.nodes.unwrap_or(256), f64::from(self.load) / 100.0);
+        let load = f64::from(self.load) / 100.0;
         let one = |cluster: u32| {
+            let nodes = self.nodes_of(cluster as usize).unwrap_or(256);
             let seed = u64::from(self.seed) << 32 | u64::from(cluster);
             ("made up".to_owned(), Arc::new(generate(nodes, self.jobs as usize, load, seed)))
         };
@@ -262,20 +282,44 @@ impl Options {
             self.trace.len() <= MAX_CLUSTERS as usize,
             "at most {MAX_CLUSTERS} clusters can be simulated"
         );
-        let (mut logs, mut workloads, mut jobs) = (HashMap::new(), Vec::new(), 0);
-        for Trace { path, days } in &self.trace {
+        let unreadable = |path: &Path| format!("cannot read {}", path.display());
+        let mut logs = HashMap::new();
+        for Trace { path, .. } in &self.trace {
+            let is_read = |output: &PathBuf| is_same_file(output, path);
+            ensure!(
+                !self.report.iter().chain(&self.schedule).any(is_read),
+                "{} is a log to read, and will not be written over",
+                path.display()
+            );
             if !logs.contains_key(path) {
-                let is_output = |output: &PathBuf| {
-                    output
-                        .canonicalize()
-                        .is_ok_and(|output| path.canonicalize().is_ok_and(|path| path == output))
-                };
-                if self.report.iter().chain(&self.schedule).any(is_output) {
-                    bail!("{} is a log to read, and will not be written over", path.display());
-                }
-                logs.insert(path, Arc::new(log::read(path, self.nodes)?));
+                logs.insert(path, log::read(path).with_context(|| unreadable(path))?);
             }
-            let (whole, file) = (&logs[path], path.file_name().unwrap_or_default().display());
+        }
+        // Exports with dates share one calendar.
+        let midnight = logs.values().filter_map(Log::first_midnight).min();
+        midnight.iter().for_each(|&at| eprintln!("Day 0 is {:.10}", Time(at as i64).to_string()));
+        let (limit, midnight) =
+            (self.default_limit.map(|span| span.0.as_secs()), midnight.unwrap_or(0));
+
+        let (mut wholes, mut workloads, mut jobs) = (HashMap::new(), Vec::new(), 0);
+        for (cluster, Trace { path, days }) in self.trace.iter().enumerate() {
+            let nodes = self.nodes_of(cluster);
+            let whole = match wholes.entry((path, nodes)) {
+                Entry::Occupied(whole) => whole.into_mut(),
+                Entry::Vacant(slot) => {
+                    let (whole, left_out) = logs[path]
+                        .workload(Assumed { nodes, limit, midnight })
+                        .with_context(|| unreadable(path))?;
+                    eprintln!(
+                        "Read {} jobs for {} nodes from {}{left_out}",
+                        whole.jobs.len(),
+                        whole.nodes,
+                        path.display()
+                    );
+                    slot.insert(Arc::new(whole))
+                }
+            };
+            let file = path.file_name().unwrap_or_default().display();
             let (name, workload) = match *days {
                 Some((first, days)) => (
                     format!("{file}@{first}+{days}"),
@@ -283,17 +327,25 @@ impl Options {
                 ),
                 None => (file.to_string(), whole.clone()),
             };
+            if workload.jobs.is_empty() {
+                let last_day = whole.jobs.last().map_or(0, |job| job.submit / 86_400);
+                eprintln!(
+                    "No job was submitted in {name}, so its cluster is idle; the last was on day {last_day}"
+                );
+            }
             jobs += workload.jobs.len();
             ensure!(jobs <= MAX_JOBS, "at most {MAX_JOBS} jobs can be simulated");
             workloads.push((name, workload));
         }
-        let last_day =
-            logs.values().filter_map(|log| log.jobs.last()).map(|job| job.submit / 86_400).max();
-        ensure!(
-            jobs > 0,
-            "no job was submitted in those days; the last was on day {}",
-            last_day.unwrap_or(0)
-        );
         Ok(workloads)
     }
+
+    fn nodes_of(&self, cluster: usize) -> Option<u32> {
+        self.nodes.get(cluster % self.nodes.len().max(1)).copied()
+    }
+}
+
+fn is_same_file(a: &Path, b: &Path) -> bool {
+    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    resolved(a) == resolved(b)
 }

@@ -38,10 +38,13 @@ fn count(text: &str) -> Option<u64> {
     Some((short.parse::<f64>().ok()? * 1024.0).round() as u64)
 }
 
-/// Members of an array or a heterogeneous job are numbered on from their parent.
+/// A member of an array or a heterogeneous job gets seven more digits than its parent.
 fn id(text: &str) -> Option<u64> {
-    let (parent, member) = text.split_once(['_', '+']).unwrap_or((text, ""));
-    parent.parse::<u64>().ok()?.checked_add(member.parse().unwrap_or(0))
+    let Some((parent, member)) = text.split_once(['_', '+']) else { return text.parse().ok() };
+    Some(
+        u64::from(parent.parse::<u32>().ok()?) * 10_000_000
+            + member.parse::<u32>().map_or(0, u64::from),
+    )
 }
 
 fn time(text: &str) -> Option<u64> {
@@ -68,7 +71,8 @@ impl Column {
         if NO_VALUE.iter().any(|word| word.eq_ignore_ascii_case(text)) {
             return Ok(None);
         }
-        let value = read(text).filter(|&value| value <= MAX_SECONDS);
+        let value =
+            read(text).filter(|&value| value <= MAX_SECONDS || self.name.starts_with("JobID"));
         value.map(Some).with_context(|| format!("{} is {}, not {kind}", self.name, quoted(text)))
     }
 }
@@ -106,20 +110,29 @@ pub fn parse(text: &str) -> Result<Log> {
         need(START).and(need(END))?;
     }
 
-    let (mut records, mut steps) = (Vec::new(), Vec::new());
+    let (mut records, mut steps, mut last_job) = (Vec::new(), Vec::new(), "");
     for (number, line) in lines {
         let row = split(line);
         let mut take = || {
             ensure!(
                 row.len() == heading.len(),
-                "it has {} fields, and the heading has {}",
+                "it has {} fields, and the heading has {}; leave out columns that can hold a |, such as JobName",
                 row.len(),
                 heading.len()
             );
-            // Skip a job's steps, and the headings of exports that were joined together.
-            if row[id.at].contains('.') || row == heading {
+            if let Some((job, _)) = row[id.at].split_once('.') {
+                ensure!(
+                    job == last_job,
+                    "{} is a step, and does not follow its job",
+                    quoted(row[id.at])
+                );
                 return Ok(());
             }
+            // Exports may have been joined together.
+            if row == heading {
+                return Ok(());
+            }
+            last_job = row[id.at];
             let read = |column: Option<Column>| column.map_or(Ok(None), |column| column.read(&row));
             let (started, ended) = (read(start)?, read(end)?);
             let between = started.zip(ended).map(|(started, ended)| ended.saturating_sub(started));
@@ -133,15 +146,15 @@ pub fn parse(text: &str) -> Result<Log> {
                 allocated: 0,
             };
             let size = record.requested as i64;
-            steps.extend(started.into_iter().flat_map(|at| [(at, size), (at + record.run, -size)]));
+            let ends = |at| if unfinished { u64::MAX } else { at + record.run };
+            steps.extend(started.into_iter().flat_map(|at| [(at, size), (ends(at), -size)]));
             records.push(record);
             Ok(())
         };
         take().with_context(|| format!("line {number}"))?;
     }
-    let first_midnight = records.iter().map(|record| record.submit / 86_400 * 86_400).min();
-    records.iter_mut().for_each(|record| record.submit -= first_midnight.unwrap_or(0));
-    Ok(Log { records, nodes: peak(steps) })
+
+    Ok(Log { records, nodes: peak(steps), dated: true })
 }
 
 /// The most that was ever in use at once, which stands for the cluster's size.

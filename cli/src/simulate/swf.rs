@@ -20,7 +20,7 @@ pub fn parse(text: &str) -> Result<Log> {
             _ => {}
         }
     }
-    Ok(Log { records, nodes: processors.or(nodes) })
+    Ok(Log { records, nodes: processors.or(nodes), dated: false })
 }
 
 fn record(line: &str) -> Result<Record> {

@@ -12,16 +12,13 @@ fn shaped(script: &str, shapes: &[(u32, &str)]) -> Value {
     json!({"script": script, "shapes": shapes, "resources": {"tasksPerNode": 2, "cpusPerTask": 4}})
 }
 
-fn set_scheduling(lab: &Lab, scheduling: Value) {
-    lab.patch("a", "subsystem/a", json!({"profile": {"scheduling": scheduling}})).unwrap();
+/// Sets some fields in one part of site a's profile, and waits until its agent knows.
+fn set_profile(lab: &Lab, part: &str, fields: Value) {
+    lab.patch("a", "subsystem/a", json!({"profile": {part: fields}})).unwrap();
     until("the agent to have the profile", || {
-        let profile = fs::read_to_string(lab.dir.join("a/home/.decentsched/profile.json"));
-        let profile: Value = serde_json::from_str(&profile.unwrap_or_default()).unwrap_or_default();
-        scheduling
-            .as_object()
-            .unwrap()
-            .iter()
-            .all(|(name, value)| profile[1]["scheduling"][name] == *value)
+        let saved = fs::read_to_string(lab.dir.join("a/home/.decentsched/profile.json"));
+        let saved: Value = serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
+        fields.as_object().unwrap().iter().all(|(name, value)| saved[1][part][name] == *value)
     });
 }
 
@@ -70,9 +67,10 @@ fn assert_no_step_is_repeated(lab: &Lab, ledger: &Ledger, reshapes: usize) {
 fn a_queued_job_is_resized_in_place_by_an_ordinary_user_who_sees_no_other_job() {
     let lab = own_lab("--sites 1");
     lab.shell("a", "echo PrivateData=jobs >>$SLURM_CONF; scontrol reconfigure");
-    agent_without_root(&lab);
-    lab.ctl("kill-agent a");
     let halves = [occupy(&lab, "a", 2), occupy(&lab, "a", 2)];
+    lab.ctl("kill-agent a");
+    fs::remove_dir_all(lab.dir.join("a/bin")).unwrap();
+    agent_without_root(&lab);
     let shapes = json!([{"tasks": 11, "walltime": "40h"}, {"tasks": 32, "walltime": "1h"}]);
     submit(&lab, "molded", json!({"script": REPORT_SIZE, "shapes": shapes}));
     let id = native_id(&lab, "molded");
@@ -82,11 +80,11 @@ fn a_queued_job_is_resized_in_place_by_an_ordinary_user_who_sees_no_other_job() 
     let age = squeue(&lab, &id, "%V %Q");
 
     lab.patch("a", "subsystem/a", json!({"profile": {"limits": {"maxNodes": 3}}})).unwrap();
-    until("the job to be resized", || squeue(&lab, &id, "%D %C") == "2 11");
+    until("the job to be resized", || squeue(&lab, &id, "%D %l") == "2 1-16:03:00");
     lab.shell("a", &format!("scancel {}", halves[0]));
     let status = lab.await_phase("a", "molded", Phase::Succeeded);
     assert_eq!((sizes(&status), status.attempts.len()), (vec![2], 1));
-    assert_eq!(squeue(&lab, &id, "%D %l"), "2 1-16:03:00");
+
     assert_eq!(lab.decent("a", "logs molded").unwrap(), "2 11 11 2 11\n");
     assert_eq!((squeue(&lab, &id, "%V %Q"), squeue(&lab, &later, "%T")), (age, "PENDING".into()));
 
@@ -143,7 +141,7 @@ fn a_dedicated_agent_holds_jobs_and_releases_them_in_each_planners_order() {
         ("Shelves", "short urgent long"),
     ];
     for (planner, order) in cases {
-        set_scheduling(&lab, json!({"planner": planner, "queue": "Dedicated"}));
+        set_profile(&lab, "scheduling", json!({"planner": planner, "queue": "Dedicated"}));
         let name = |job: &str| format!("{}-{job}", planner.to_lowercase());
         let (go, log) = (dir.path().join(name("go")), dir.path().join(name("log")));
         submit(
@@ -173,7 +171,7 @@ fn a_dedicated_agent_holds_jobs_and_releases_them_in_each_planners_order() {
 #[test]
 fn a_job_grows_into_idle_nodes_and_shrinks_for_a_waiting_job_and_repeats_no_step() {
     let (lab, ledger) = (own_lab("--sites 1"), Ledger::new());
-    set_scheduling(&lab, json!({"reshapeAfter": "1s"}));
+    set_profile(&lab, "scheduling", json!({"reshapeAfter": "1s"}));
     let other = occupy(&lab, "a", 3);
     let mut spec = elastic(&ledger);
     // It saves only when it is asked to, and goes on from the very step that it had reached.
@@ -199,7 +197,7 @@ fn a_job_grows_into_idle_nodes_and_shrinks_for_a_waiting_job_and_repeats_no_step
 #[test]
 fn a_job_yields_to_a_short_one_unless_its_checkpoint_fails() {
     let (lab, ledger) = (own_lab("--sites 1 --nodes 1"), Ledger::new());
-    set_scheduling(&lab, json!({"queue": "Dedicated", "reshapeAfter": "1s"}));
+    set_profile(&lab, "scheduling", json!({"queue": "Dedicated", "reshapeAfter": "1s"}));
     let mut spec = ledger.counter("long", 1, 0);
     (spec["checkpoint"], spec["shapes"][0]["walltime"]) =
         (json!({"crashSafe": true, "reshape": true}), "40h".into());
@@ -237,13 +235,13 @@ fn a_job_yields_to_a_short_one_unless_its_checkpoint_fails() {
 #[test]
 fn a_job_that_only_commits_grows_at_a_commit_and_repeats_no_step() {
     let (lab, ledger) = (own_lab("--sites 1"), Ledger::new());
-    set_scheduling(&lab, json!({"reshapeAfter": "1s"}));
-    let other = occupy(&lab, "a", 3);
+    set_profile(&lab, "scheduling", json!({"reshapeAfter": "1s"}));
+    set_profile(&lab, "limits", json!({"maxNodes": 1}));
     let mut spec = elastic(&ledger);
     spec["script"] = spec["script"].as_str().unwrap().replace("step % 5", "step % 2").into();
     submit(&lab, "elastic", spec);
     ledger.await_step("elastic");
-    lab.shell("a", &format!("scancel {other}"));
+    set_profile(&lab, "limits", json!({"maxNodes": 4}));
     lab.await_status("a", "elastic", |status| sizes(status) == [1, 4]);
     ledger.await_step("elastic");
     assert_no_step_is_repeated(&lab, &ledger, 1);
@@ -326,20 +324,19 @@ fn dispatch_counts_speed_unless_it_is_as_published_and_explains_every_loser() {
     lab.patch("b", "subsystem/b", json!({"profile": {"speed": 200, "limits": {"maxNodes": 2}}}))
         .unwrap();
     lab.patch("c", "subsystem/c", json!({"profile": {"software": null}})).unwrap();
-    until("the news to reach a", || {
-        lab.kubectl("a", "get subsystem c -o jsonpath={.status.software}").is_empty()
-    });
+
     let mut spec = shaped("true", &[(1, "4h"), (2, "2h"), (4, "100m")]);
     spec["software"] = json!(["lammps"]);
     let mut tries = 0;
-    let text = eventually("a job to go to the faster cluster", || {
+    let text = eventually("the new profiles to be known at a", || {
         tries += 1;
         let name = format!("quick-{tries}");
         submit(&lab, &name, spec.clone());
         let status = lab.await_phase("a", &name, Phase::Succeeded);
-        (clusters(&status) == ["b"]).then(|| lab.decent("a", &format!("explain {name}")).unwrap())
+        let text = lab.decent("a", &format!("explain {name}")).unwrap();
+        (clusters(&status) == ["b"] && text.contains("does not offer")).then_some(text)
     });
-    println!("{text}");
+
     let row = |start: &str| {
         let mut rows =
             text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));

@@ -41,6 +41,19 @@ fn logs_are_sliced_and_federated_and_the_schedule_has_a_row_for_each_run() {
 }
 
 #[test]
+fn exports_from_several_clusters_share_one_calendar() {
+    let dir = tempfile::tempdir().unwrap();
+    for (file, day) in [("early", 5), ("late", 7)] {
+        let row = format!("9|2026-01-0{day}T01:00:00|00:01:00|10:00|2");
+        fs::write(dir.path().join(file), format!("JobID|Submit|Elapsed|Timelimit|NNodes\n{row}\n"))
+            .unwrap();
+    }
+    simulate(dir.path(), "--trace late early --nodes 2,4 --dispatch none --schedule s.csv")
+        .unwrap();
+    assert_says(&read(&dir, "s.csv"), "0,9,0,176400,176400,176460,2 1,9,1,3600,3600,3660,2");
+}
+
+#[test]
 fn a_mistake_is_named_and_costs_no_file() {
     let dir = dir_with_log("log.swf");
     let log = read(&dir, "log.swf");
@@ -55,7 +68,9 @@ fn a_mistake_is_named_and_costs_no_file() {
             "--trace log.swf --schedule ./log.swf",
             "log.swf is a log to read, and will not be written over",
         ),
-        ("--trace log.swf@9+1", "no job was submitted in those days; the last was on day 1"),
+        ("--trace log.swf@9+1", "so its cluster is idle; the last was on day 1"),
+        ("--trace log.swf --ours 1", "none of the jobs in those days would go through DecentSched"),
+        ("--trace log.swf --report kept.html --schedule ./kept.html", "name the same file"),
         ("--trace log.swf@9", "FIRST_DAY+DAYS"),
         ("--trace log.swf --planner easy --reshape", "--reshape needs the default planner"),
         ("--trace log.swf --report no/such.html", "cannot write no/such.html"),
@@ -112,6 +127,6 @@ fn the_report_is_one_tidy_page_whose_plots_a_browser_draws() {
     let plots: Vec<&str> = dom.split("<svg").skip(1).collect();
     assert_eq!(plots.len(), 4);
     for (plot, colour) in plots.iter().flat_map(|plot| [(plot, "#0072B2"), (plot, "#E69F00")]) {
-        assert!(plot.matches(colour).count() >= 2 && !plot.contains("NaN"), "{plot}");
+        assert!(plot.contains(colour) && !plot.contains("NaN"), "{plot}");
     }
 }

@@ -168,8 +168,13 @@ fn a_peer_that_sends_nonsense_harms_no_other_job() {
     let lab = own_lab("--sites 2 --backend local");
     lab.ctl("kill-operator b");
     let most = u32::MAX;
-    let group = json!({"count": most, "cpus": most, "memory": u64::MAX, "gpus": most, "free_cpus": most, "up": true});
-    let load = json!({"nodes": [group, group], "queued_jobs": most, "queued_work": u64::MAX, "releases": [[u64::MAX, most]], "limits": {}});
+    let room = json!({"cpus": most, "memory": u64::MAX, "gpus": most});
+    let group = json!({"count": most, "whole": room, "free": room, "up": true, "until": u64::MAX});
+    let reservation = json!({"at": u64::MAX, "each": room, "spare": most});
+    let load = json!({
+        "nodes": [group, group], "reservation": reservation, "limits": {}, "speed": 0,
+        "queued_jobs": most, "queued_work": u64::MAX, "running_jobs": most, "usual_jobs": most,
+    });
     let host = json!({"site": "b", "subsystem": "b", "agent": "x", "key": Digest::of(b"")});
     let cluster = json!({"name": "b", "load": {"Ok": load}, "software": [], "seats": [{"namespaces": ["*"], "host": host}]});
     let advert = Request::Advertise(
