@@ -279,7 +279,10 @@ impl Surroundings for Chooser<'_> {
             let bar = self.opening(name, refusals, past).err();
             reasons::barred(name, bar.map_or("it has lately ignored an offer".into(), |bar| bar.1))
         });
-        let candidates = ranked.chain(barred).take(MAX_CANDIDATES).collect();
+        // Where there was no choice, there is nothing to explain.
+        let had_choice = self.wishes.spec.shapes.len() > 1 || self.allowed(pinned).len() > 1;
+        let candidates =
+            ranked.chain(barred).take(if had_choice { MAX_CANDIDATES } else { 0 }).collect();
         let why = reasons::chosen(winner, won, openings.len());
         let (subsystem, host, demand) =
             (winner.subsystem.clone(), winner.host.clone(), winner.choices.demands[won.best]);

@@ -16,7 +16,9 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-const DAY: u64 = 100;
+/// The day is the one that has more work submitted than this share of days. A quiet day, begun on an
+/// empty cluster, has hardly any queue.
+const BUSIER_THAN: f64 = 0.9;
 /// Each stands for four of the log's 100 processors.
 const NODES: u32 = 25;
 const SPEED_UP: u64 = 400;
@@ -34,13 +36,18 @@ fn slice(traces: &Traces) -> Vec<Logged> {
         let estimate = field(9)?.min(LONGEST);
         Some(Logged {
             number: field(1)?,
-            submit: field(2)?.checked_sub(DAY * 86_400).filter(|&since| since < 86_400)? / SPEED_UP,
+            submit: field(2)?,
             run: field(4)?.min(estimate).div_ceil(SPEED_UP),
             estimate,
             size: (field(8)? as u32).div_ceil(4),
         })
     };
-    text.lines().filter_map(job).collect()
+    let jobs: Vec<Logged> = text.lines().filter_map(job).collect();
+    let mut days: Vec<_> = jobs.chunk_by(|a, b| a.submit / 86_400 == b.submit / 86_400).collect();
+    days.sort_by_key(|day| day.iter().map(|job| u64::from(job.size) * job.run).sum::<u64>());
+    let day = days[(days.len() as f64 * BUSIER_THAN) as usize];
+    println!("\nDay {} of KTH.", day[0].submit / 86_400);
+    day.iter().map(|job| Logged { submit: job.submit % 86_400 / SPEED_UP, ..*job }).collect()
 }
 
 /// Submits each job at its time, with a script that leaves a file as it ends. Returns the mean turnaround.
