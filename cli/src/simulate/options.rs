@@ -71,6 +71,9 @@ pub struct Options {
     /// For how long a stop holds a job's nodes.
     #[arg(long, requires = "reshape", default_value = "2m")]
     checkpoint_cost: Span,
+    /// Only this many jobs in ten have checkpoints.
+    #[arg(long, requires = "reshape", value_name = "TENTHS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=10))]
+    with_checkpoints: u64,
     /// Only the jobs whose number, modulo 10, is below this go through DecentSched. It needs a shared queue.
     #[arg(long, value_name = "TENTHS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=10))]
     ours: u64,
@@ -214,6 +217,7 @@ impl Options {
             },
             moldable: self.moldable == Moldable::Amdahl,
             stop_cost: self.reshape.then_some(self.checkpoint_cost.0),
+            with_checkpoints: self.with_checkpoints,
             ours: self.ours,
             others_hidden: self.hide_others,
         })
@@ -231,6 +235,9 @@ impl Options {
         }
         if self.trace.len() > 1 || self.generate > Some(1) {
             words += &format!(" --dispatch {} --graph {}", name(self.dispatch), name(self.graph));
+        }
+        if self.with_checkpoints < 10 {
+            words += &format!(" --with-checkpoints {}", self.with_checkpoints);
         }
         if self.speed != [100] {
             words += &format!(

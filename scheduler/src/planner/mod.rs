@@ -9,12 +9,14 @@ mod priced;
 mod prices;
 mod reshape;
 mod shelves;
+mod stopping;
 #[cfg(test)]
 mod tests;
+mod worth;
 
 pub(crate) use backfill::Line;
 pub(crate) use prices::{Crowd, LEAST_WAIT, Quote};
-pub use reshape::Stopping;
+pub use stopping::Stopping;
 
 use crate::{
     board::{Board, Demand, Reservation},

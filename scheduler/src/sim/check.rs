@@ -66,8 +66,7 @@ fn life(
         let mut ran = end.checked_sub(start).ok_or("ended before it started")?;
         if index + 1 < run.len() {
             let (cost, shortest) = setup
-                .stopping()
-                .filter(|_| ours)
+                .stopping_of(&job)
                 .map(|it| (it.cost, it.shortest_run))
                 .ok_or("was stopped")?;
             require(ran >= shortest + cost, "was stopped too soon")?;

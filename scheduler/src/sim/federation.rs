@@ -219,7 +219,7 @@ impl Federation<'_> {
     fn enqueue(&mut self, id: usize, arrived: u64, ran: u64) {
         let (site, ours) = (self.jobs[id].site, self.setup.is_ours(&self.jobs[id].logged));
         let (demands, stopping) =
-            (self.demands(id, site).collect(), self.setup.stopping().filter(|_| ours));
+            (self.demands(id, site).collect(), self.setup.stopping_of(&self.jobs[id].logged));
         let eager = std::mem::take(&mut self.jobs[id].eager);
         self.change(site).enqueue(
             Job { id, demands, chosen: 0, arrived, ran, penalty: 1.0, eager, stopping },
@@ -260,7 +260,7 @@ impl Federation<'_> {
         self.jobs[id].run = Some(Run { size, start: self.now, end, stopped: None });
         self.jobs[id].stay += 1;
         self.at(end, Event::End { id });
-        let Some(stopping) = self.setup.stopping() else { return };
+        let Some(stopping) = self.setup.stopping_of(&logged) else { return };
         // A real agent plans after every survey. Here it wakes only when that could matter.
         if self.now + stopping.shortest_run < end {
             self.at(self.now + stopping.shortest_run, Event::Wake { site });

@@ -41,6 +41,8 @@ pub struct Setup {
     pub moldable: bool,
     /// Our jobs can be stopped at a checkpoint, which holds their nodes this long.
     pub stop_cost: Option<Duration>,
+    /// Of those, only the jobs whose number has a tens digit below this.
+    pub with_checkpoints: u64,
     /// The jobs whose number, modulo 10, is below this are ours. The rest go straight to their
     /// home cluster's queue, as logged.
     pub ours: u64,
@@ -74,6 +76,7 @@ impl Default for Setup {
             graph: Graph::Full,
             moldable: false,
             stop_cost: None,
+            with_checkpoints: 10,
             ours: 10,
             others_hidden: false,
         }
@@ -90,6 +93,11 @@ impl Setup {
     fn stopping(&self) -> Option<Stopping> {
         let Planning::Agent(settings) = self.planning else { return None };
         Some(Stopping::new(self.stop_cost?, settings.reshape_after()))
+    }
+
+    fn stopping_of(&self, job: &Logged) -> Option<Stopping> {
+        self.stopping()
+            .filter(|_| self.is_ours(job) && job.number / 10 % 10 < self.with_checkpoints)
     }
 
     pub fn is_ours(&self, job: &Logged) -> bool {

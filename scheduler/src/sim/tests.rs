@@ -37,7 +37,9 @@ fn agents() -> Vec<Setup> {
     let of = |queue| {
         let plain =
             [Planner::Priced, Planner::Shelves, Planner::Maui].map(|planner| agent(planner, queue));
-        plain.into_iter().chain([reshaping(queue)])
+        plain
+            .into_iter()
+            .chain([reshaping(queue), Setup { with_checkpoints: 3, ..reshaping(queue) }])
     };
     of(Queue::Shared).chain(of(Queue::Dedicated)).collect()
 }

@@ -114,6 +114,7 @@ fn one_cluster(each_log: impl Fn(&str) -> [Run; 4]) {
         ("--queue shared", Some(1.55)),
         ("--queue dedicated", Some(1.75)),
         ("--queue shared --reshape", None),
+        ("--queue dedicated --reshape --with-checkpoints 5", None),
         ("--queue dedicated --reshape", Some(2.1)),
     ];
     for (flags, target) in policies {
