@@ -39,11 +39,17 @@ fn a_job_on_a_site_that_is_cut_off_stops_on_every_node_before_it_starts_elsewher
 #[test]
 fn a_frozen_peer_holds_up_a_new_job_for_under_two_seconds() {
     let lab = lab_alone();
+    occupy(&lab, "c", 2);
     let frozen = lab.pid("b", "operator");
     signal(frozen, Signal::STOP);
     let began = Instant::now();
-    // Of two equal clusters the first is chosen, so the job is offered to the frozen one.
-    submit(&lab, "prompt", json!({"script": "true", "placement": on(&["b", "c"])}));
+    // Only the frozen cluster has room for the faster shape, so the job is offered there first.
+    let shapes = json!([{"nodes": 2, "walltime": "90m"}, {"nodes": 4, "walltime": "1h"}]);
+    submit(
+        &lab,
+        "prompt",
+        json!({"script": "true", "shapes": shapes, "placement": on(&["b", "c"])}),
+    );
     let status = lab.await_status("a", "prompt", |status| {
         status.attempts.first().is_some_and(|attempt| attempt.native_id.is_some())
     });

@@ -28,8 +28,7 @@ fn a_job_that_is_stopped_to_be_continued_is_never_taken_for_done() {
         lab.await_status("a", name, |status| {
             status.attempts.len() == 2 && status.phase == Phase::Running
         });
-        let request = json!({"apiVersion": "decentsched.io/v1alpha1", "kind": "Checkpoint", "metadata": {"name": name}, "spec": {"job": name}});
-        lab.apply("a", &request);
+        request_checkpoint(&lab, name);
         let status = lab.await_phase("a", name, Phase::Succeeded);
         assert_eq!(
             (endings(&status), status.retries),

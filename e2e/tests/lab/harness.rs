@@ -140,6 +140,12 @@ pub fn occupy(lab: &Lab, site: &str, nodes: u32) -> String {
     id.trim().to_owned()
 }
 
+/// Creates a Checkpoint with the job's own name.
+pub fn request_checkpoint(lab: &Lab, job: &str) {
+    let (metadata, spec) = (json!({"name": job}), json!({"job": job}));
+    lab.apply("a", &json!({"apiVersion": decent_crds::API_VERSION, "kind": "Checkpoint", "metadata": metadata, "spec": spec}));
+}
+
 pub fn restart_operator(lab: &Lab, site: &str, option: &str) {
     fs::write(lab.dir.join(site).join("operator.options"), option).unwrap();
     lab.ctl(&format!("kill-operator {site}"));

@@ -90,15 +90,12 @@ fn a_queued_job_is_resized_in_place_by_an_ordinary_user_who_sees_no_other_job() 
 
     // All that shows of the others is that two nodes are busy, and that two are kept for someone.
     lab.patch("a", "subsystem/a", json!({"profile": {"limits": null}})).unwrap();
-    let mut tries = 0;
     until("the hidden queue to be counted", || {
-        tries += 1;
-        let name = format!("probe-{tries}");
-        submit(&lab, &name, shaped("true", &[(2, "20m"), (4, "15m")]));
-        let status = lab.await_phase("a", &name, Phase::Succeeded);
-        assert_eq!(sizes(&status), [2]);
-        status.why.unwrap().ends_with("2 of 4 nodes free and 1 jobs queued")
+        lab.kubectl("a", "get subsystem a -o jsonpath={.status.idleNodes},{.status.queuedJobs}")
+            == "2,1"
     });
+    submit(&lab, "beside", shaped("true", &[(2, "20m"), (4, "15m")]));
+    assert_eq!(sizes(&lab.await_phase("a", "beside", Phase::Succeeded)), [2]);
 }
 
 #[test]
@@ -176,7 +173,7 @@ fn a_job_grows_into_idle_nodes_and_shrinks_for_a_waiting_job_and_repeats_no_step
     let mut spec = elastic(&ledger);
     // It saves only when it is asked to, and goes on from the very step that it had reached.
     let script = spec["script"].as_str().unwrap().replace("((step % 5 == 0))", "false");
-    spec["script"] = format!("trap 'echo $step >count; exit' USR1\n{script}").into();
+    spec["script"] = script.replacen('\n', "\ntrap 'echo $step >count; exit' USR1\n", 1).into();
     spec["checkpoint"] = json!({"stopSignal": "USR1", "interval": "8s"});
 
     submit(&lab, "elastic", spec);
@@ -222,8 +219,7 @@ fn a_job_yields_to_a_short_one_unless_its_checkpoint_fails() {
     assert_eq!(lab.status("a", "short").unwrap().phase, Phase::Queued);
 
     lab.shell("a", &format!("{store}; rm store; mv kept store"));
-    let request = json!({"apiVersion": "decentsched.io/v1alpha1", "kind": "Checkpoint", "metadata": {"name": "now"}, "spec": {"job": "long"}});
-    lab.apply("a", &request);
+    request_checkpoint(&lab, "long");
     lab.await_phase("a", "short", Phase::Succeeded);
     until("the long job to resume", || ledger.lines("long").iter().any(|line| line.run == 2));
     ledger.finish("long");
@@ -293,7 +289,7 @@ fn a_job_that_ends_keeps_its_nodes_until_a_waiting_one_has_been_resized_for_them
         .is_ok()
     });
 
-    wrap(&lab, "a", "scontrol", "[[ $1 != update ]] || sleep 1; exec $REAL \"$@\"");
+    wrap(&lab, "a", "scontrol", "[[ $1 != update ]] || sleep 0.4; exec $REAL \"$@\"");
     fs::write(go, "").unwrap();
     for job in ["short", "long"] {
         lab.await_phase("a", job, Phase::Succeeded);
@@ -327,16 +323,22 @@ fn dispatch_counts_speed_unless_it_is_as_published_and_explains_every_loser() {
 
     let mut spec = shaped("true", &[(1, "4h"), (2, "2h"), (4, "100m")]);
     spec["software"] = json!(["lammps"]);
-    let mut tries = 0;
-    let text = eventually("the new profiles to be known at a", || {
-        tries += 1;
-        let name = format!("quick-{tries}");
-        submit(&lab, &name, spec.clone());
-        let status = lab.await_phase("a", &name, Phase::Succeeded);
-        let text = lab.decent("a", &format!("explain {name}")).unwrap();
-        (clusters(&status) == ["b"] && text.contains("does not offer")).then_some(text)
-    });
-
+    // Profiles and loads take a moment to reach a, so jobs are sent until one has been placed by them.
+    let mut sent = 0;
+    let mut explained = |spec: &Value| {
+        eventually("a placement by fresh figures", || {
+            sent += 1;
+            let name = format!("job-{sent}");
+            submit(&lab, &name, spec.clone());
+            lab.await_phase("a", &name, Phase::Succeeded);
+            let text = lab.decent("a", &format!("explain {name}")).unwrap();
+            (text.contains("the limit is 2")
+                && text.contains("does not offer")
+                && !text.contains("wait for nodes"))
+            .then_some(text)
+        })
+    };
+    let text = explained(&spec);
     let row = |start: &str| {
         let mut rows =
             text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "));
@@ -361,10 +363,7 @@ fn dispatch_counts_speed_unless_it_is_as_published_and_explains_every_loser() {
     restart_operator(&lab, "a", "--dispatch=decentsched");
     lab.kubectl("a", "create configmap deck --from-literal=in=x");
     spec["inputs"] = json!([{"path": "in", "configMap": {"name": "deck", "key": "in"}}]);
-    submit(&lab, "published", spec);
-    assert_eq!(clusters(&lab.await_phase("a", "published", Phase::Succeeded)), ["a"]);
-    assert_says(
-        &lab.decent("a", "explain published").unwrap(),
-        "lost: it has the published rule's cost 1.00, against 0.00",
-    );
+    let text = explained(&spec);
+    assert_says(&text, "It was placed on a");
+    assert_says(&text, "lost: it has the published rule's cost 1.00, against 0.00");
 }

@@ -373,13 +373,18 @@ fn each_tenant_runs_as_its_own_agents_account_which_needs_no_root() {
 
     let script = "srun id -un 2>/dev/null; ! ls ~/../home/.decentsched 2>/dev/null || exit 9
         mkdir -p locked/in; echo kept >locked/in/file; chmod -R a-w locked
-        srun bash -c 'until [[ -e ~/go ]]; do sleep 0.1; done' 2>/dev/null";
-    let policy = json!({"crashSafe": true, "interval": "1s"});
+        srun bash -c 'touch ~/up.$SLURM_PROCID; until [[ -e ~/go ]]; do sleep 0.1; done' 2>/dev/null";
+    let policy = json!({"crashSafe": true});
     submit(
         &lab,
         "modest",
         json!({"script": script, "shapes": [{"nodes": 2, "walltime": "1h"}], "checkpoint": policy}),
     );
+    // A snapshot that is taken while tasks are still starting is discarded, and the log says so.
+    until("both tasks", || {
+        ["up.0", "up.1"].iter().all(|up| lab.dir.join("a/guest").join(up).exists())
+    });
+    request_checkpoint(&lab, "modest");
     lab.await_status("a", "modest", |status| status.checkpoint.is_some());
     lab.shell("a", "touch ~/../guest/go");
     lab.await_phase("a", "modest", Phase::Succeeded);
