@@ -28,8 +28,8 @@ use crate::{
 use decent_model::{Planner as Rule, Scheduling};
 use std::sync::Arc;
 
-/// A job is overdue once it has waited this many seconds, plus twice its longest estimate. It then
-/// goes before all that came after it, so none starves.
+/// A job is overdue once it has waited this many seconds, plus twice its narrowest estimate. It
+/// then goes before all that came after it, so none starves.
 const OVERDUE: u64 = 86_400;
 /// The seconds over which the usual number of jobs, and the count of recent arrivals, fade.
 const USUAL_FADES: f64 = 2.0 * 86_400.0;
@@ -165,7 +165,6 @@ pub struct Scene<'a> {
 
 pub struct Planner {
     pub settings: Scheduling,
-
     /// The number of jobs queued or running, and when it was counted.
     counted: Option<(usize, u64)>,
     usual: f64,
@@ -195,19 +194,19 @@ impl Planner {
     /// the nodes as they are once the jobs have started.
     pub fn pass(&mut self, scene: Scene) -> Board {
         let Scene { now, nodes, waiting, running, others_running, hidden_queue, backfills } = scene;
-        let mut crowd = Crowd {
-            queued: (waiting.len() + usize::from(hidden_queue)) as f64,
+        let queued = waiting.len() + usize::from(hidden_queue);
+        let all_running = running.len() + others_running as usize;
+        self.observe(now, queued + all_running);
+        let crowd = Crowd {
+            queued: queued as f64,
             queued_work: waiting.iter().map(|it| it.job.narrowest().work()).sum(),
-            running: running.len() as f64 + f64::from(others_running),
-            usual: 0.0,
-            recent: self.recent,
-
+            running: all_running as f64,
+            usual: self.usual,
+            recent: (self.recent - 1.0).max(0.0),
             has_others: others_running > 0
                 || hidden_queue
                 || waiting.iter().any(|it| it.place == Place::Foreign),
         };
-        self.observe(now, (crowd.queued + crowd.running) as usize);
-        (crowd.usual, crowd.recent) = (self.usual, (self.recent - 1.0).max(0.0));
         let (mut board, dedicated) = (Board::new(now, nodes, None), self.settings.is_dedicated());
         if hidden_queue {
             board.reserve(&unseen::queue(board.nodes()));

@@ -63,7 +63,8 @@ pub enum Standing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resizing {
     InPlace,
-    /// The batch system has refused, or the sidecar expects no change, so another size costs the job its place in the queue.
+    /// The batch system has refused, or the sidecar expects no change, so another size costs the
+    /// job its place in the queue.
     ByResubmitting,
     /// It is being submitted, resized or taken back.
     NotNow,
