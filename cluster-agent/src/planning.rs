@@ -215,8 +215,11 @@ fn plan(agent: &Agent, memory: &mut Memory) -> Vec<PlacementId> {
     let claims = desk.claims(agent.settings.poll);
     let ended: HashSet<String> = {
         let mut table = lock(&desk.table);
-        let is_listed =
-            |name: &String| survey.jobs.get(name).is_some_and(|(_, state)| state.is_live());
+        // The account's listing is the later one, and may show an end that the partition's does not.
+        let shown: HashSet<&String> = partition.jobs.iter().map(|job| &job.id).collect();
+        let is_listed = |name: &String| {
+            survey.jobs.get(name).is_some_and(|(id, state)| state.is_live() || shown.contains(id))
+        };
         table.ended.retain(|name, when| *when >= surveyed.mono || is_listed(name));
         table.ended.keys().cloned().collect()
     };

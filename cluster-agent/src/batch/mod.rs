@@ -17,7 +17,7 @@ use decent_scheduler::{
     plan::Plan,
 };
 use futures::future::BoxFuture;
-use std::{collections::HashMap, path::PathBuf, time::Duration};
+use std::{collections::{HashMap, HashSet}, path::PathBuf, time::Duration};
 
 pub trait Backend: Send + Sync {
     /// Queues `SIDECAR run DIR`. An error means that it may or may not have been queued.
@@ -65,6 +65,27 @@ pub struct Partition {
     pub backfills: bool,
 }
 
+impl Partition {
+    /// The nodes that are in use, though no listed job is on them.
+    fn unexplained(&self) -> impl Iterator<Item = usize> + '_ {
+        let used: HashSet<usize> = self.jobs.iter().flat_map(|job| &job.on).copied().collect();
+        (0..self.nodes.len()).filter(move |at| {
+            let node = &self.nodes[*at];
+            node.up && node.free != node.whole && !used.contains(at)
+        })
+    }
+
+    /// Frees those of them that a later look finds free.
+    fn recheck(&mut self, later: &Self) {
+        for at in self.unexplained().collect::<Vec<_>>() {
+            let node = later.nodes.get(at).filter(|_| later.nodes.len() == self.nodes.len());
+            if let Some(node) = node.filter(|node| node.free == node.whole) {
+                self.nodes[at] = *node;
+            }
+        }
+    }
+}
+
 /// A job that holds nodes, or competes for them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listed {
@@ -90,4 +111,19 @@ pub struct Hints {
     pub on_each_node: Vec<String>,
     pub still_allocated: Option<&'static str>,
     pub env: Vec<(&'static str, String)>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_that_ends_between_two_listings_is_not_taken_for_a_hidden_one() {
+        let whole = Room { cpus: 8, memory: 1000, gpus: 0 };
+        let (idle, busy) = (NodeGroup::idle(1, whole), NodeGroup::busy(1, whole, 0));
+        let jobs = vec![Listed { on: vec![0], ..Listed::default() }];
+        let mut first = Partition { nodes: vec![busy; 3], jobs, ..Partition::default() };
+        first.recheck(&Partition { nodes: vec![idle, idle, busy], ..Partition::default() });
+        assert_eq!(first.nodes, [busy, idle, busy]);
+    }
 }

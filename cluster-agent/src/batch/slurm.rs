@@ -76,7 +76,8 @@ async fn own_jobs(fields: &str, more: &[&str]) -> Result<String> {
 }
 
 async fn partition(profile: &Profile) -> Result<Partition> {
-    let nodes = query("sinfo", &["-h", "--all", "-N", "-O", output::NODE_FIELDS]).await?;
+    let list_nodes = async || query("sinfo", &["-h", "--all", "-N", "-O", output::NODE_FIELDS]).await;
+    let nodes = list_nodes().await?;
     let machines = output::nodes(&nodes, profile.partition.as_deref())?;
     let which = format!("--partition={}", machines.partition);
     let queue = query(
@@ -84,7 +85,13 @@ async fn partition(profile: &Profile) -> Result<Partition> {
         &["-h", "-t", "PD,R,CF,CG", "--sort=-p,i", &which, "-O", output::QUEUE_FIELDS],
     )
     .await?;
-    Ok(machines.with_queue(&queue))
+    let mut partition = machines.with_queue(&queue);
+    // A job that ended between the two listings would look like a hidden one that holds its nodes.
+    if partition.unexplained().next().is_some() {
+        let nodes = list_nodes().await?;
+        partition.recheck(&output::nodes(&nodes, profile.partition.as_deref())?.with_queue(""));
+    }
+    Ok(partition)
 }
 
 fn minutes(limit: Duration) -> u64 {
