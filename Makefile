@@ -10,7 +10,7 @@ TRACES ?= ../shared/traces
 
 build:
 	@e2e/install build
-	cargo build --release --locked --workspace --bins
+	cargo build --release --locked --workspace --bins --lib
 	@ln -sf decent target/release/kubectl-decent
 
 demo: build

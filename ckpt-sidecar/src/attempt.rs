@@ -13,8 +13,9 @@ use decent_protocol::{
     spool::{FORMAT, RunEnd, RunSpec, spec_file},
 };
 use decent_store::disk::{self, Outlives};
+use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use std::{fs::File, path::Path, sync::mpsc, thread, time::Duration};
+use std::{fmt, fs::File, path::Path, sync::mpsc, thread, time::Duration};
 
 pub fn run(dir: &Path) -> Result<()> {
     let began = now();
@@ -83,9 +84,34 @@ fn as_allocated(
     }
 }
 
+/// An error that says how the attempt is to end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure(pub Ending, pub String);
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.1)
+    }
+}
+
+impl std::error::Error for Failure {}
+
+impl Failure {
+    pub fn of(error: &anyhow::Error) -> Self {
+        let ending = error.downcast_ref::<Self>().map_or(Ending::SetupFailed, |failure| failure.0);
+        Self(ending, format!("{error:#}"))
+    }
+
+    /// For an error in reading a checkpoint. Only a loss of data is the checkpoint's own fault.
+    pub fn restoring(error: decent_store::Error) -> Self {
+        let ending = if error.is_loss() { Ending::RestoreFailed } else { Ending::SetupFailed };
+        Self(ending, format!("cannot restore the job's files: {error}"))
+    }
+}
+
 pub fn setup_failed(error: &anyhow::Error) -> RunEnd {
     RunEnd {
-        ending: Ending::SetupFailed,
+        ending: Failure::of(error).0,
         exit_code: None,
         message: format!("{error:#}"),
         all_stopped: true,

@@ -1,7 +1,7 @@
-//! `decent-ckpt commit`, and the sidecar's end of it.
+//! `decent-ckpt commit`, and the sidecar's end of it and of the job's other requests.
 //!
-//! A request is a file, so it works from any node. The sidecar removes it when the snapshot is
-//! done. A named pipe, which joins processes only on one node, saves the wait for the next look.
+//! A request is a file, so it works from any node. The sidecar removes a commit's when the snapshot
+//! is done. A named pipe, which joins processes only on one node, saves the wait for the next look.
 
 use crate::{RUN_DIR_VARIABLE, supervisor::Event};
 use anyhow::{Context, Result};
@@ -19,20 +19,29 @@ use std::{
 const REQUESTS: &str = "commits";
 const PIPE: &str = "commit.pipe";
 
-pub fn request() -> Result<()> {
-    let dir = std::env::var_os(RUN_DIR_VARIABLE)
-        .context("`commit` works only inside a DecentSched job")?;
-    let dir = Path::new(&dir);
-    let request = tempfile::Builder::new()
-        .prefix("commit")
-        .tempfile_in(dir.join(REQUESTS))
-        .context("cannot ask the sidecar")?;
-    let request = request.into_temp_path();
+pub fn run_dir() -> Result<PathBuf> {
+    Ok(std::env::var_os(RUN_DIR_VARIABLE)
+        .context("this works only inside a DecentSched job")?
+        .into())
+}
+
+/// Has the sidecar look now, if it is on this node.
+pub fn ring(dir: &Path) {
     if let Ok(pipe) =
         rustix::fs::open(dir.join(PIPE), OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())
     {
         let _ = File::from(pipe).write(b"!");
     }
+}
+
+pub fn request() -> Result<()> {
+    let dir = run_dir()?;
+    let request = tempfile::Builder::new()
+        .prefix("commit")
+        .tempfile_in(dir.join(REQUESTS))
+        .context("cannot ask the sidecar")?;
+    let request = request.into_temp_path();
+    ring(&dir);
     let mut pause = Duration::from_millis(2);
     while request.try_exists().context("cannot tell whether the snapshot is done")? {
         thread::sleep(pause);

@@ -1,13 +1,17 @@
 //! The sidecar's end of its nodes' supervisors: passing its lease on, and giving them orders.
 
 use crate::{
+    attempt::Failure,
+    dmtcp::{anchor::Anchor, host::Chore},
     lock, now,
     spool::Spool,
     supervisor::Event,
     talk::{self, Action, Down, NodeId, Up},
+    tree,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use decent_protocol::spool::RunSpec;
+use serde::de::DeserializeOwned;
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsString,
@@ -24,11 +28,17 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 
 enum Outgoing {
     Asked(NodeId, u64),
-    Order(u64, Action),
+    Order(Down),
     /// The sidecar may have a lease now, for nodes that have been kept waiting.
     Leased,
     Close,
 }
+
+/// For each chore that is awaited, what each node has said so far, and whether that is all.
+type Answers = HashMap<u64, HashMap<NodeId, (String, bool)>>;
+
+/// Stands for the answers to a chore.
+pub struct Ticket(u64);
 
 pub struct Crew {
     launcher: Child,
@@ -36,6 +46,7 @@ pub struct Crew {
     out: mpsc::Sender<Outgoing>,
     replies: mpsc::Receiver<(NodeId, u64, u32)>,
     present: Arc<Mutex<HashSet<NodeId>>>,
+    answers: Arc<Mutex<Answers>>,
     orders: u64,
     /// Nodes that have missed an order. They are not waited for again.
     missing: u32,
@@ -45,16 +56,23 @@ impl Crew {
     pub fn start(
         dir: &Path,
         spec: &RunSpec,
+        anchor: Option<&Anchor>,
         spool: Spool,
         events: mpsc::Sender<Event>,
     ) -> Result<Self> {
-        let mut words: Vec<OsString> = spec.on_each_node.iter().map(OsString::from).collect();
-        words.extend([
-            std::env::current_exe()?.into(),
-            "node".into(),
-            dir.into(),
-            spec.heartbeat.as_millis().to_string().into(),
-        ]);
+        let me = std::env::current_exe()?;
+        let heartbeat = spec.heartbeat.as_millis().to_string();
+        let mut node: Vec<OsString> =
+            vec![me.clone().into(), "node".into(), dir.into(), heartbeat.into()];
+        node.extend(anchor.map(|anchor| anchor.name().to_string().into()));
+        let remote_shell = spec.remote_shell.as_ref().filter(|_| !spec.on_each_node.is_empty());
+        let trunk = remote_shell
+            .map(|(shell, list)| tree::Branch::trunk(shell, list, &node))
+            .transpose()?;
+        let words = match trunk {
+            Some(_) => vec![me.into(), "tree".into()],
+            None => spec.on_each_node.iter().map(OsString::from).chain(node).collect(),
+        };
         let mut launcher = Command::new(&words[0])
             .args(&words[1..])
             .stdin(Stdio::piped())
@@ -70,10 +88,13 @@ impl Crew {
             .zip(launcher.stdout.take())
             .context("the launcher has no pipes")?;
 
+        trunk.iter().try_for_each(|trunk| talk::send(&mut input, trunk))?;
+
         let (out, outgoing) = mpsc::channel();
         let (replied, replies) = mpsc::channel();
         let present = Arc::new(Mutex::new(HashSet::new()));
-        let (asked, seen) = (out.clone(), present.clone());
+        let answers = Arc::new(Mutex::new(Answers::new()));
+        let (asked, seen, heard) = (out.clone(), present.clone(), answers.clone());
         thread::spawn(move || {
             for message in talk::receive(output) {
                 match message {
@@ -84,6 +105,17 @@ impl Crew {
                         }
                     }
                     Up::Did { node, number, count } => drop(replied.send((node, number, count))),
+                    Up::Piece { node, number, text } => {
+                        if let Some(nodes) = lock(&heard).get_mut(&number) {
+                            let answer = nodes.entry(node).or_default();
+                            answer.0 += &text;
+                            answer.1 = text.is_empty();
+                        }
+                        if text.is_empty() {
+                            let _ = events.send(Event::News);
+                        }
+                    }
+                    Up::Warned => drop(events.send(Event::Warned)),
                 }
             }
             let _ = events.send(Event::CrewLost);
@@ -95,7 +127,7 @@ impl Crew {
                 for message in [first].into_iter().chain(outgoing.try_iter()) {
                     match message {
                         Outgoing::Asked(node, request) => drop(waiting.insert(node, request)),
-                        Outgoing::Order(number, action) => orders.push(Down::Do(number, action)),
+                        Outgoing::Order(order) => orders.push(order),
                         Outgoing::Leased => {}
                         Outgoing::Close => return Ok(()),
                     }
@@ -110,7 +142,7 @@ impl Crew {
             Ok(())
         });
         let nodes = if spec.on_each_node.is_empty() { 1 } else { spec.plan.size.nodes };
-        Ok(Self { launcher, nodes, out, replies, present, orders: 0, missing: 0 })
+        Ok(Self { launcher, nodes, out, replies, present, answers, orders: 0, missing: 0 })
     }
 
     pub fn is_present(&self) -> bool {
@@ -128,7 +160,7 @@ impl Crew {
     /// The sum of the nodes' counts, or `None` if any node is missing.
     pub fn order(&mut self, action: Action) -> Option<u32> {
         self.orders += 1;
-        let _ = self.out.send(Outgoing::Order(self.orders, action));
+        let _ = self.out.send(Outgoing::Order(Down::Do(self.orders, action)));
         let deadline = Instant::now() + ANSWER_TIMEOUT;
         let mut counts = HashMap::new();
         while counts.len() < (self.nodes - self.missing) as usize {
@@ -142,6 +174,37 @@ impl Crew {
         }
         self.missing = self.nodes - counts.len() as u32;
         (self.missing == 0).then(|| counts.values().sum())
+    }
+
+    /// Gives every node a chore whose answers do not matter.
+    pub fn tell(&mut self, chore: Chore) {
+        self.orders += 1;
+        let _ = self.out.send(Outgoing::Order(Down::Chore(self.orders, chore)));
+    }
+
+    pub fn assign(&mut self, chore: Chore) -> Ticket {
+        lock(&self.answers).insert(self.orders + 1, HashMap::new());
+        self.tell(chore);
+        Ticket(self.orders)
+    }
+
+    pub fn is_done(&self, ticket: &Ticket) -> bool {
+        let done = |nodes: &HashMap<_, (_, bool)>| nodes.values().filter(|answer| answer.1).count();
+        lock(&self.answers).get(&ticket.0).is_some_and(|nodes| done(nodes) >= self.nodes as usize)
+    }
+
+    /// Every node's answer, or the first failure.
+    pub fn answers<T: DeserializeOwned>(&self, ticket: Ticket) -> Result<Vec<(NodeId, T)>> {
+        let done = self.is_done(&ticket);
+        let nodes = lock(&self.answers)
+            .remove(&ticket.0)
+            .filter(|_| done)
+            .context("a node did not answer")?;
+        let read = |(node, (json, _)): (NodeId, (String, bool))| {
+            let answer: Result<T, Failure> = serde_json::from_str(&json)?;
+            Ok((node, answer.map_err(|failure| anyhow!(failure))?))
+        };
+        nodes.into_iter().map(read).collect()
     }
 
     /// Lets the supervisors go. Each kills what is left on its node as it does.

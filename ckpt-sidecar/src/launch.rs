@@ -4,13 +4,14 @@ use crate::RUN_DIR_VARIABLE;
 use anyhow::{Context, Result};
 use decent_protocol::spool::{LOG_FILE, RunSpec};
 use std::{
+    ffi::OsString,
     fs::{self, File},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::Path,
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
 };
 
-const SCRIPT_FILE: &str = "script";
+pub const SCRIPT_FILE: &str = "script";
 /// Follows the administrator's lines.
 const RUN: &str = r#"cd -- "$DECENT_WORK_DIR" || exit
 PATH="$DECENT_BIN:$PATH"
@@ -40,18 +41,31 @@ pub fn write_script(dir: &Path, spec: &RunSpec) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub fn start(dir: &Path, spec: &RunSpec, resumed: bool) -> Result<Child> {
+/// A shell that runs the administrator's lines, and then `lines`.
+pub fn shell(spec: &RunSpec, lines: &str) -> Command {
+    let engine = spec.checkpointing.setup.as_deref().filter(|_| spec.job.saves_memory());
+    let setup = format!("{}\n{}", engine.unwrap_or_default(), spec.setup);
     let mut command = Command::new("bash");
     // `module` is defined by a login shell.
     command
-        .arg(if spec.setup.is_empty() { "-c" } else { "-lc" })
-        .arg(format!("{}\n{RUN}", spec.setup))
+        .arg(if setup.trim().is_empty() { "-c" } else { "-lc" })
+        .arg(format!("{setup}\n{lines}"))
         .arg("decent");
+    command
+}
+
+/// The words that start the job.
+pub fn program(dir: &Path, spec: &RunSpec) -> Vec<OsString> {
     match &spec.job.script {
-        Some(script) if cleaned(script).starts_with("#!") => command.arg(dir.join(SCRIPT_FILE)),
-        Some(_) => command.arg("bash").arg(dir.join(SCRIPT_FILE)),
-        None => command.args(&spec.job.command),
-    };
+        Some(script) if cleaned(script).starts_with("#!") => vec![dir.join(SCRIPT_FILE).into()],
+        Some(_) => vec!["bash".into(), dir.join(SCRIPT_FILE).into()],
+        None => spec.job.command.iter().map(OsString::from).collect(),
+    }
+}
+
+/// Runs the words that are added to it as the job: in its directory and environment, with its log.
+pub fn job(dir: &Path, spec: &RunSpec, resumed: bool) -> Result<Command> {
+    let mut command = shell(spec, RUN);
     command
         .envs(spec.env.iter().cloned())
         .envs(spec.job.env.iter().map(|variable| (&variable.name, &variable.value)));
@@ -60,20 +74,29 @@ pub fn start(dir: &Path, spec: &RunSpec, resumed: bool) -> Result<Child> {
         "DECENT_BIN",
         std::env::current_exe()?.parent().context("the sidecar is in no directory")?,
     );
-    command.env("DECENT_HEAD_ADDR", rustix::system::uname().nodename().to_string_lossy().as_ref());
+    command.env("DECENT_HEAD_ADDR", crate::host_name());
     if resumed {
         command.env("DECENT_RESUMED", "1");
     } else {
         command.env_remove("DECENT_RESUMED");
     }
+    logged(&mut command, dir, &spec.work_dir)?;
+    Ok(command)
+}
+
+/// Has a command start in a process group of its own, with the job's log for its output.
+pub fn logged<'a>(
+    command: &'a mut Command,
+    dir: &Path,
+    work_dir: &Path,
+) -> Result<&'a mut Command> {
     let log = log(dir).context("cannot open the job's log")?;
-    command
-        .current_dir(&spec.work_dir)
+    Ok(command
+        .current_dir(work_dir)
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log)
-        .process_group(0);
-    command.spawn().with_context(|| format!("cannot start bash in {}", spec.work_dir.display()))
+        .process_group(0))
 }
 
 #[cfg(test)]

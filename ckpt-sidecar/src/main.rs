@@ -5,24 +5,34 @@
 //!                        │                      │ pauses, signals and kills
 //!                        └─▶ the user's script ◀┘
 //! ```
+//!
+//! The [`supervisor`] decides when to checkpoint, and the [`saver`] is the path of the data. With
+//! [`dmtcp`], a checkpoint holds the processes' memory too.
 
 mod attempt;
 mod clamp;
 mod commit;
 mod crew;
-mod files;
+mod dmtcp;
+mod doctor;
 mod launch;
 mod node;
 mod processes;
+mod saver;
+mod scratch;
 mod spool;
 mod supervisor;
 mod talk;
+mod tree;
 
 use clap::Parser;
+use decent_model::Name;
 use decent_protocol::lease::Moment;
 use std::{
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
     path::PathBuf,
-    process::ExitCode,
+    process::{ExitCode, ExitStatus},
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
@@ -40,20 +50,44 @@ enum Command {
     Run { dir: PathBuf },
     /// Look after the attempt's processes on this node.
     #[command(hide = true)]
-    Node { dir: PathBuf, heartbeat_ms: u64 },
+    Node { dir: PathBuf, heartbeat_ms: u64, anchor: Option<Name> },
     /// Kill the attempt's processes on this node when standard input closes.
     #[command(hide = true)]
-    Guard { dir: PathBuf },
+    Guard { dir: PathBuf, anchor: Option<Name> },
+    /// Run a command here and, through a remote shell, on the hosts that standard input lists.
+    #[command(hide = true)]
+    Tree,
+    /// Make the trials in this directory. `decent-agent doctor` submits this to the batch system.
+    #[command(hide = true)]
+    Doctor { dir: PathBuf },
+    /// Under DMTCP: run the job, and record its exit.
+    #[command(hide = true)]
+    Keep { words: Vec<OsString> },
+    /// Under DMTCP: stand in for srun, mpirun or ssh.
+    #[command(hide = true)]
+    Launcher { program: PathBuf, words: Vec<String> },
+    /// Under DMTCP: run what a process on another node has asked for.
+    #[command(hide = true)]
+    Task { request: PathBuf },
+    /// Become one rank of an MPI program.
+    #[command(hide = true)]
+    Rank { words: Vec<OsString> },
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Commit => commit::request(),
         Command::Run { dir } => attempt::run(&dir),
-        Command::Node { dir, heartbeat_ms } => {
-            node::run(&dir, std::time::Duration::from_millis(heartbeat_ms))
+        Command::Node { dir, heartbeat_ms, anchor } => {
+            node::run(&dir, std::time::Duration::from_millis(heartbeat_ms), anchor)
         }
-        Command::Guard { dir } => node::guard(&dir),
+        Command::Guard { dir, anchor } => node::guard(&dir, anchor),
+        Command::Tree => tree::run(),
+        Command::Doctor { dir } => doctor::run(&dir),
+        Command::Keep { words } => dmtcp::inside::keep(&words),
+        Command::Launcher { program, words } => dmtcp::launchers::stand_in(&program, &words),
+        Command::Task { request } => dmtcp::remote::serve(&request),
+        Command::Rank { words } => dmtcp::inside::rank(&words),
     };
     result.map_or_else(
         |error| {
@@ -69,6 +103,22 @@ fn now() -> Moment {
     Moment(
         rustix::time::clock_gettime(rustix::time::ClockId::Boottime).try_into().unwrap_or_default(),
     )
+}
+
+/// As a shell reports it.
+fn exit_code(status: ExitStatus) -> i32 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0))
+}
+
+/// Hexadecimal digits that nobody can guess.
+fn secret() -> std::io::Result<String> {
+    let mut bytes = [0; 32];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(decent_model::Digest::of(&bytes).to_string())
+}
+
+fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -1,6 +1,6 @@
 //! Finding and signalling one attempt's processes on this node, however they were launched.
 
-use crate::{RUN_DIR_VARIABLE, clamp::Clamp};
+use crate::{RUN_DIR_VARIABLE, clamp::Clamp, dmtcp::anchor::Anchor};
 use decent_model::StopSignal;
 use procfs::process::{Process, Stat};
 use rustix::process::{Pid, Signal, kill_process};
@@ -8,7 +8,7 @@ use std::{
     collections::HashSet,
     io::Read,
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -27,6 +27,7 @@ const LAUNCHERS: [&str; 11] = [
     "pbsdsh",
     "decent-ckpt",
 ];
+pub const DMTCP_DESCRIPTORS: std::ops::Range<i32> = 821..845;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A process id and start time, which together are never reused.
@@ -34,6 +35,7 @@ type Identity = (i32, u64);
 
 pub struct Family {
     marker: Vec<u8>,
+    anchor: Option<PathBuf>,
     members: HashSet<Identity>,
     signalled: HashSet<Identity>,
     clamp: Clamp,
@@ -56,9 +58,16 @@ fn threads((pid, _): Identity) -> impl Iterator<Item = (i32, char)> {
 }
 
 impl Family {
-    pub fn new(run_dir: &Path) -> Self {
+    pub fn new(run_dir: &Path, anchor: Option<&Anchor>) -> Self {
+        let run_dir = anchor.map_or(run_dir.to_owned(), Anchor::run);
         let marker = [RUN_DIR_VARIABLE.as_bytes(), b"=", run_dir.as_os_str().as_bytes()].concat();
-        Self { marker, members: HashSet::new(), signalled: HashSet::new(), clamp: Clamp::default() }
+        Self {
+            marker,
+            anchor: anchor.map(|anchor| anchor.path().to_owned()),
+            members: HashSet::new(),
+            signalled: HashSet::new(),
+            clamp: Clamp::default(),
+        }
     }
 
     fn is_marked(&self, process: &Process) -> bool {
@@ -67,6 +76,18 @@ impl Family {
             .open_relative("environ")
             .is_ok_and(|mut file| file.read_to_end(&mut environment).is_ok())
             && environment.split(|&byte| byte == 0).any(|variable| variable == self.marker)
+            || self.is_under_dmtcp(process.pid)
+    }
+
+    /// A restored process shows no environment, but DMTCP keeps a file in the anchor open in it.
+    fn is_under_dmtcp(&self, pid: i32) -> bool {
+        let opens = |anchor, number| {
+            std::fs::read_link(format!("/proc/{pid}/fd/{number}"))
+                .is_ok_and(|path| path.starts_with(anchor))
+        };
+        self.anchor
+            .as_ref()
+            .is_some_and(|anchor| DMTCP_DESCRIPTORS.into_iter().any(|number| opens(anchor, number)))
     }
 
     /// Members carry the marker in their environment, or were members before, or have a member as

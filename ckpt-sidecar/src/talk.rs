@@ -1,6 +1,7 @@
 //! Lines of JSON between the sidecar and its nodes. The launcher carries them, giving every node
 //! every line, so nothing listens on the network.
 
+use crate::dmtcp::host::Chore;
 use decent_model::StopSignal;
 use decent_protocol::lease::Grant;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -15,6 +16,8 @@ pub enum Down {
     Lease(Vec<(NodeId, u64)>, Grant),
     /// Every node does it, and replies with the same number.
     Do(u64, Action),
+    /// The same, for work that takes a while or touches files.
+    Chore(u64, Chore),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -38,9 +41,27 @@ pub enum Action {
 
 #[derive(Serialize, Deserialize)]
 pub enum Up {
-    Ask { node: NodeId, request: u64 },
-    Did { node: NodeId, number: u64, count: u32 },
+    Ask {
+        node: NodeId,
+        request: u64,
+    },
+    Did {
+        node: NodeId,
+        number: u64,
+        count: u32,
+    },
+    /// Some of the JSON of a chore's `Result`. An empty piece ends it.
+    Piece {
+        node: NodeId,
+        number: u64,
+        text: String,
+    },
+    /// The batch system has signalled this node's processes.
+    Warned,
 }
+
+/// srun mingles lines of more than 1,024 bytes, and JSON may double a piece's length.
+pub const PIECE: usize = 400;
 
 pub fn send(out: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
     // In one write, so that lines from several nodes do not mingle.

@@ -45,6 +45,11 @@ pub async fn fetch(desk: Desk, job: &str, dir: PathBuf, checkpoint: bool) -> Res
             .map_err(|error| Error::Fetch(format!("{error:#}")))
     };
     tokio::task::block_in_place(|| Restorer::new(&manifest, chunk).restore(&dir, Clash::Replace))?;
-    println!("Fetched {} files, {} bytes, into {}.", snapshot.files, snapshot.bytes, dir.display());
+    println!(
+        "Fetched {} files, {} bytes, into {}.",
+        snapshot.files,
+        manifest.bytes(),
+        dir.display()
+    );
     Ok(())
 }

@@ -3,19 +3,19 @@
 mod explain;
 mod get;
 mod logs;
+mod moves;
 mod results;
 mod simulate;
 mod table;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
-use decent_crds::{Job, LOST_ANNOTATION};
+use decent_crds::Job;
+use decent_model::Name;
 use kube::{
     Api, Client, Config,
-    api::{Patch, PatchParams},
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde_json::json;
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
 /// Work with DecentSched jobs.
@@ -70,6 +70,22 @@ enum Command {
     },
     /// Replay a log, or a made-up workload, to see what DecentSched would gain. It needs no cluster.
     Simulate(Box<simulate::Options>),
+    /// Stop a job at a checkpoint, and have it carry on at another Subsystem.
+    Migrate {
+        #[arg(value_parser = job_name)]
+        job: String,
+        #[arg(long, value_name = "SUBSYSTEM")]
+        to: Name,
+        /// Return only once the job is there, or cannot go.
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Place no more jobs on a Subsystem.
+    Cordon { subsystem: Name },
+    /// Cordon a Subsystem, and move its jobs away, each at a checkpoint.
+    Drain { subsystem: Name },
+    /// Undo `cordon` and `drain`.
+    Uncordon { subsystem: Name },
     /// Give your word that a job's cluster is gone, so that the job moves on. If it is in fact still
     /// running there, it will run twice.
     DeclareLost {
@@ -101,10 +117,7 @@ impl Cluster {
             (None, None) => Config::infer().await?,
         };
         config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        config
-            .default_namespace
-            .parse::<decent_model::Name>()
-            .context("the namespace is not valid")?;
+        config.default_namespace.parse::<Name>().context("the namespace is not valid")?;
         // An operator that is down is reported at once, not waited for.
         config.default_retry = false;
         Ok(config.try_into()?)
@@ -145,23 +158,18 @@ async fn run(Cli { cluster, command }: Cli) -> Result<()> {
             Ok(std::io::stdout().write_all(text.as_bytes())?)
         }
         Command::Simulate(options) => simulate::run(&options),
-        Command::DeclareLost { job } => declare_lost(jobs().await?, &job).await,
+        Command::Migrate { job, to, wait } => {
+            moves::migrate(cluster.client().await?, &job, &to, wait).await
+        }
+        Command::Cordon { subsystem } => {
+            moves::shut(cluster.client().await?, &subsystem, &["cordon"]).await
+        }
+        Command::Drain { subsystem } => {
+            moves::shut(cluster.client().await?, &subsystem, &["cordon", "drain"]).await
+        }
+        Command::Uncordon { subsystem } => {
+            moves::shut(cluster.client().await?, &subsystem, &[]).await
+        }
+        Command::DeclareLost { job } => moves::declare_lost(jobs().await?, &job).await,
     }
-}
-
-async fn declare_lost(jobs: Api<Job>, name: &str) -> Result<()> {
-    let job = jobs.get(name).await.map_err(results::plainly)?;
-    let Some(placement) = job.status.and_then(|status| status.placement) else {
-        bail!("the job {name} is on no cluster")
-    };
-    // The number keeps the word from applying to a later placement.
-    let patch = json!({"metadata": {"uid": job.metadata.uid, "annotations": {LOST_ANNOTATION: placement.number.to_string()}}});
-    jobs.patch(name, &PatchParams::default(), &Patch::Merge(patch))
-        .await
-        .map_err(results::plainly)?;
-    println!(
-        "Placement {} of {name}, on {}, is declared lost.",
-        placement.number, placement.subsystem
-    );
-    Ok(())
 }

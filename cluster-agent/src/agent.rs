@@ -2,7 +2,9 @@
 
 use crate::{
     batch::Backend,
-    bell, journal,
+    bell, doctor,
+    experience::Experience,
+    journal,
     layout::Layout,
     placement::{self, News},
     planning::{self, Desk},
@@ -41,6 +43,7 @@ pub struct Agent {
     pub identity: Identity,
     pub view: View,
     pub desk: Desk,
+    pub experience: Experience,
     pub lanes: Lanes,
     pub uplink: Mutex<Option<Link>>,
     placements: Mutex<BTreeMap<PlacementId, mpsc::UnboundedSender<News>>>,
@@ -57,6 +60,7 @@ impl Agent {
         let agent = Arc::new(Self {
             identity: Identity::load(&layout)?,
             view: View::load(&layout)?,
+            experience: Experience::load(&layout),
             layout,
             backend,
             settings,
@@ -65,6 +69,7 @@ impl Agent {
             uplink: Mutex::default(),
             placements: Mutex::default(),
         });
+        doctor::advertise(&agent).await;
         tracing::info!(placements = entries.len(), "starting");
         for entry in entries {
             let id = entry.offer.id.clone();
@@ -75,6 +80,7 @@ impl Agent {
         }
         tokio::spawn(survey::keep_surveying(agent.clone()));
         tokio::spawn(planning::keep_planning(agent.clone()));
+        tokio::spawn(doctor::keep_examined(agent.clone()));
         tokio::spawn(bell::listen(agent.clone()));
         tokio::spawn(uplink::stay_connected(agent.clone()));
         loop {

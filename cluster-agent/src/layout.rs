@@ -14,7 +14,7 @@ use std::{
 #[derive(Clone)]
 pub struct Layout {
     root: PathBuf,
-    _lock: Arc<File>,
+    _lock: Option<Arc<File>>,
 }
 
 impl Layout {
@@ -26,11 +26,16 @@ impl Layout {
         let lock = disk::try_lock(&root.join("lock"))?;
         let lock =
             lock.with_context(|| format!("another agent is already using {}", root.display()))?;
-        let layout = Self { root, _lock: lock.into() };
+        let layout = Self { root, _lock: Some(lock.into()) };
         [layout.journal(), layout.past(), layout.bells()]
             .iter()
             .try_for_each(|dir| disk::private_dir(dir))?;
         Ok(layout)
+    }
+
+    /// For working beside the agent that has claimed it.
+    pub fn visit(root: &Path) -> Result<Self> {
+        Ok(Self { root: root.canonicalize().at(root)?, _lock: None })
     }
 
     pub fn root(&self) -> &Path {

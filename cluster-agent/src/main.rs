@@ -6,6 +6,8 @@
 mod agent;
 mod batch;
 mod bell;
+mod doctor;
+mod experience;
 mod journal;
 mod layout;
 mod placement;
@@ -31,6 +33,9 @@ enum Command {
     Enrol(Place),
     /// Serve the cluster until stopped. Running jobs outlive the agent.
     Run(Options),
+    /// Test each checkpoint engine in a short batch job. The Subsystem advertises those that pass.
+    /// An agent does this by itself wherever it finds DMTCP.
+    Doctor(Options),
 }
 
 #[derive(Args)]
@@ -72,11 +77,9 @@ enum BackendKind {
 }
 
 impl Place {
-    fn layout(&self) -> Result<Layout> {
+    fn dir(&self) -> Result<PathBuf> {
         let default = || Some(std::env::home_dir()?.join(".decentsched"));
-        Layout::claim(
-            &self.dir.clone().or_else(default).context("there is no home directory; give --dir")?,
-        )
+        self.dir.clone().or_else(default).context("there is no home directory; give --dir")
     }
 }
 
@@ -86,23 +89,39 @@ async fn main() -> Result<()> {
     decent_link::begin_daemon();
     match command {
         Command::Enrol(place) => {
-            uplink::enrol(&place.layout()?, &std::io::read_to_string(std::io::stdin())?).await
+            uplink::enrol(
+                &Layout::claim(&place.dir()?)?,
+                &std::io::read_to_string(std::io::stdin())?,
+            )
+            .await
         }
-        Command::Run(options) => run(options).await,
+        Command::Run(options) => {
+            let layout = Layout::claim(&options.place.dir()?)?;
+            let (backend, settings) = cluster(options, &layout)?;
+            agent::Agent::serve(layout, backend, settings).await
+        }
+        Command::Doctor(options) => {
+            let layout =
+                Layout::visit(&options.place.dir()?).context("this agent is not enrolled")?;
+            let (backend, settings) = cluster(options, &layout)?;
+            doctor::report(&layout, &*backend, &settings).await
+        }
     }
 }
 
-async fn run(options: Options) -> Result<()> {
-    let layout = options.place.layout()?;
+fn cluster(
+    options: Options,
+    layout: &Layout,
+) -> Result<(Box<dyn batch::Backend>, agent::Settings)> {
     let sidecar = options.sidecar.map_or_else(
         || std::env::current_exe().map(|me| me.with_file_name("decent-ckpt")),
         std::path::absolute,
     )?;
     ensure!(sidecar.is_file(), "the sidecar is not at {}; give --sidecar", sidecar.display());
     let (backend, poll, spool_delay): (Box<dyn batch::Backend>, _, _) = match options.backend {
-        BackendKind::Slurm => (Box::new(batch::Slurm::new(&layout)?), 30, 60),
+        BackendKind::Slurm => (Box::new(batch::Slurm::new(layout)?), 30, 60),
         BackendKind::Local => {
-            (Box::new(batch::Local::new(&layout, options.nodes, options.cpus)?), 1, 1)
+            (Box::new(batch::Local::new(layout, options.nodes, options.cpus)?), 1, 1)
         }
     };
     let settings = agent::Settings {
@@ -110,5 +129,5 @@ async fn run(options: Options) -> Result<()> {
         poll: options.poll.unwrap_or(Span::secs(poll)).0,
         spool_delay: options.spool_delay.unwrap_or(Span::secs(spool_delay)).0,
     };
-    agent::Agent::serve(layout, backend, settings).await
+    Ok((backend, settings))
 }

@@ -29,7 +29,7 @@ pub enum News {
 /// The end of something that the task itself started.
 enum Finished {
     Task(Task, Done),
-    Parcel(Result<staging::Shipped, String>),
+    Parcel(anyhow::Result<staging::Shipped>),
     Origin(Option<Verdict>, Moment),
     Witness(Option<Grant>, Moment),
 }
@@ -166,7 +166,8 @@ impl Driver {
             answer.linger && before.is_some_and(|want| want.run == *run)
         });
         let named = want.map(|want| (want, submission::name(self.hosted.entry(), want.run)));
-        self.agent.desk.file(&self.id, &self.counsel.spec, named, lingers);
+        let memory = self.hosted.entry().checkpoint.as_ref().and_then(|it| it.memory.clone());
+        self.agent.desk.file(&self.id, (&self.counsel.spec, memory.map(Arc::from)), named, lingers);
         let has_nodes = |want: Option<Want>| {
             want.is_some_and(|want| matches!(want.standing, Standing::Running { .. }))
         };
@@ -180,7 +181,10 @@ impl Driver {
         while self.hosted.entry().is_binding() && self.saved.as_ref() != Some(self.hosted.entry()) {
             let (layout, entry) = (self.agent.layout.clone(), self.hosted.entry().clone());
             match blocking(move || journal::save(&layout, &entry).map(|()| entry)).await {
-                Ok(entry) => self.saved = Some(entry),
+                Ok(entry) => {
+                    self.agent.experience.learn(self.saved.as_ref(), &entry);
+                    self.saved = Some(entry);
+                }
                 // Clearing up must not wait for room on a full disk.
                 Err(_) if self.hosted.is_over() => return,
                 Err(error) => {
@@ -218,12 +222,7 @@ impl Driver {
             self.logs_grew = false;
             let ship =
                 staging::ship(self.agent.clone(), self.id.clone(), parcel, self.shipped.clone());
-            self.work.spawn(async {
-                Finished::Parcel(
-                    ship.await
-                        .map_err(|error| format!("cannot deliver files to the origin: {error:#}")),
-                )
-            });
+            self.work.spawn(async { Finished::Parcel(ship.await) });
         }
         if self.hosted.awaits_survey(now().mono) {
             self.agent.view.want_survey();
@@ -235,7 +234,8 @@ impl Driver {
         let last = self.answered.as_ref().filter(|last| last.0 == run).map(|last| &last.1);
         answer.linger = last.is_some_and(|last| last.linger) || self.agent.desk.wants_lingering();
         let gist = |answer: &Answer| {
-            (answer.request, answer.grant.is_some(), answer.reshape, answer.linger)
+            let wishes = [answer.reshape, answer.vacate, answer.preempted, answer.linger];
+            (answer.request, answer.grant.is_some(), wishes)
         };
         if last.map(gist) != Some(gist(&answer)) {
             let path = self.agent.layout.run(&self.id, run).join(ANSWER_FILE);
@@ -327,7 +327,16 @@ impl Driver {
             }
             Finished::Parcel(result) => {
                 self.logs_grew |= result.is_err();
-                self.hosted.delivered(result.map(|shipped| self.shipped = shipped), now);
+                let words = |error| format!("cannot deliver files to the origin: {error:#}");
+                match result {
+                    Err(error) if error.is::<staging::Spoilt>() => {
+                        self.hosted.spoilt(words(error), now)
+                    }
+                    result => self.hosted.delivered(
+                        result.map(|shipped| self.shipped = shipped).map_err(words),
+                        now,
+                    ),
+                }
             }
             Finished::Origin(verdict, asked) => {
                 if verdict.is_some() && self.origin.failures > 0 {

@@ -75,7 +75,7 @@ impl Desk {
     pub fn file(
         &self,
         id: &PlacementId,
-        spec: &Arc<JobSpec>,
+        (spec, memory): (&Arc<JobSpec>, Option<Arc<decent_model::Memory>>),
         want: Option<(Want, String)>,
         lingers: bool,
     ) {
@@ -97,6 +97,7 @@ impl Desk {
             let claim = Claim {
                 id: id.clone(),
                 spec: spec.clone(),
+                memory,
                 name,
                 want,
                 advice: None,
@@ -229,6 +230,7 @@ fn plan(agent: &Agent, memory: &mut Memory) -> Vec<PlacementId> {
         surveyed: (surveyed.mono, surveyed.wall),
         now: now().wall,
         profile: &agent.view.profile(),
+        abilities: agent.view.abilities(),
         claims: &claims,
         ended: &ended,
         trusted: surveyed.mono >= memory.mistrust,

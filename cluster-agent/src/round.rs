@@ -2,7 +2,7 @@
 //! each placement and a load for the neighbours. It does no I/O.
 
 use crate::batch::{Listed, Partition, Survey};
-use decent_model::{JobSpec, PlacementId, Profile, Time};
+use decent_model::{Abilities, JobSpec, Memory, PlacementId, Profile, Time};
 use decent_protocol::{
     hosted::{Advice, Resizing, Standing, Want},
     lease::Moment,
@@ -32,6 +32,8 @@ const LIMIT_SLACK: Duration = Duration::from_secs(120);
 pub struct Claim {
     pub id: PlacementId,
     pub spec: Arc<JobSpec>,
+    /// That of its last checkpoint.
+    pub memory: Option<Arc<Memory>>,
     /// The batch system's name for the run.
     pub name: String,
     pub want: Want,
@@ -60,6 +62,7 @@ pub struct Round<'a> {
     pub surveyed: (Moment, Time),
     pub now: Time,
     pub profile: &'a Profile,
+    pub abilities: Arc<Abilities>,
     /// Oldest first.
     pub claims: &'a [Claim],
     /// Runs that have ended, though the survey may still list them.
@@ -99,7 +102,13 @@ impl Round<'_> {
         let mut nodes: Nodes = each_node.iter().copied().collect();
         nodes.summarise(self.now());
         let limits = self.partition.limits.and(self.profile.limits);
-        let found = Load { nodes, limits, speed: self.profile.speed, ..Load::default() };
+        let found = Load {
+            nodes,
+            limits,
+            speed: self.profile.speed,
+            abilities: self.abilities.clone(),
+            ..Load::default()
+        };
         let choices: Vec<_> = self.claims.iter().map(|claim| self.choices(claim, &found)).collect();
 
         let (mut waiting, mut running, mut shown) = (Vec::new(), Vec::new(), HashSet::new());
@@ -164,8 +173,13 @@ impl Round<'_> {
             backfills: self.partition.backfills && self.trusted,
         });
         let load = planner.load(board, waiting.iter(), running.len() as u32 + others_running);
-        let mut load =
-            Load { limits, speed: found.speed, queued_jobs: load.queued_jobs + parked, ..load };
+        let mut load = Load {
+            limits,
+            speed: found.speed,
+            abilities: self.abilities.clone(),
+            queued_jobs: load.queued_jobs + parked,
+            ..load
+        };
         let mut advice = self.advise(&waiting, &choices, &found);
         advice.extend(
             running.iter().filter(|run| run.stops).map(|run| (run.job.id, Advice::Reshape)),
@@ -242,7 +256,11 @@ impl Round<'_> {
             Some(missing) => {
                 Err(format!("the cluster's profile does not offer the software {missing:?}"))
             }
-            None => Ok(Choices::of(&claim.spec, load, claim.want.past)?.within(claim.most_nodes)),
+            None => {
+                let choices =
+                    Choices::resuming(&claim.spec, load, claim.want.past, claim.memory.as_deref());
+                Ok(choices?.within(claim.most_nodes))
+            }
         }
     }
 

@@ -2,7 +2,10 @@
 
 use crate::{agent::Agent, journal, layout::Layout};
 use anyhow::{Result, ensure};
-use decent_link::{Failure, blocking, transfer::Origin};
+use decent_link::{
+    Failure, blocking,
+    transfer::{Origin, in_store},
+};
 use decent_model::{Generation, PlacementId, Snapshot};
 use decent_protocol::{
     hosted::{Done, Entry, Parcel},
@@ -76,10 +79,27 @@ pub async fn fetch(agent: &Agent, entry: &Entry) -> Result<Done> {
             return Ok(Done::Refused(format!("the workDir cannot be used: {error}")));
         }
     }
-    for snapshot in starting_files(offer) {
-        let origin = Origin { link: agent.link()?, id: offer.id.clone() };
-        match origin.pull(&agent.layout.staged_store(&offer.id), snapshot.manifest).await {
-            Err(Failure::Refused(why)) => {
+    let inputs = offer.inputs.map(|inputs| (agent.layout.staged(&offer.id), inputs, false));
+    let checkpoint = entry
+        .checkpoint
+        .as_ref()
+        .map(|it| (holder(&agent.layout, &offer.id, it), it.snapshot, true));
+    for (dir, Snapshot { manifest, .. }, is_checkpoint) in inputs.into_iter().chain(checkpoint) {
+        let (store, suspect) = (Store::new(dir), entry.suspect && is_checkpoint);
+        let is_whole = move |store: &Store| {
+            suspect.then(|| store.scrub()).transpose()?;
+            Ok(store.holds(manifest))
+        };
+        if in_store(&store, is_whole).await? {
+            continue;
+        }
+        match (Origin { link: agent.link()?, id: offer.id.clone() }).pull(&store, manifest).await {
+            Err(Failure::Lost(why)) if is_checkpoint => {
+                return Ok(Done::Lost(format!(
+                    "no sound copy is left, on the cluster or at the job's own site: {why}"
+                )));
+            }
+            Err(Failure::Refused(why) | Failure::Lost(why)) => {
                 return Ok(Done::Refused(format!("the job's files cannot be fetched: {why}")));
             }
             other => other?,
@@ -90,7 +110,17 @@ pub async fn fetch(agent: &Agent, entry: &Entry) -> Result<Done> {
 
 pub async fn collect(agent: &Agent, entry: &Entry, run: u32) -> Result<Done> {
     let (layout, offer) = (agent.layout.clone(), entry.offer.clone());
-    let outputs = blocking(move || new_and_changed(&layout, &offer, run)).await;
+    let saved =
+        entry.checkpoint.as_ref().map(|it| (holder(&layout, &offer.id, it), it.snapshot.manifest));
+    let outputs = blocking(move || {
+        // What the last checkpoint holds need not be stored again. If it is damaged, it simply is.
+        let store = layout.staged_store(&offer.id);
+        if saved.is_some_and(|(dir, manifest)| store.link_from(&dir, manifest).is_ok()) {
+            store.scrub()?;
+        }
+        new_and_changed(&layout, &offer, run)
+    })
+    .await;
     Ok(Done::Collected(
         outputs.map_err(|error| anyhow::anyhow!("cannot collect the outputs: {error}"))?,
     ))
@@ -126,6 +156,11 @@ fn new_and_changed(
     Ok(Some(outputs).filter(|outputs| outputs.files > 0))
 }
 
+/// A checkpoint is damaged in this cluster's store.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Spoilt(String);
+
 pub async fn ship(
     agent: Arc<Agent>,
     id: PlacementId,
@@ -140,9 +175,13 @@ pub async fn ship(
         *held = origin.push_log(run, &dir.join(LOG_FILE), *held, *length).await?;
     }
     if let Some(generation) = &parcel.checkpoint {
-        origin
+        let pushed = origin
             .push(&Store::new(holder(layout, &id, generation)), generation.snapshot.manifest)
-            .await?;
+            .await;
+        if let Err(Failure::Lost(why)) = pushed {
+            return Err(Spoilt(why).into());
+        }
+        pushed?;
         // The checkpoint holds all that is worth having of the runs before its own.
         let superseded: Vec<PathBuf> = runs
             .range(..generation.run)

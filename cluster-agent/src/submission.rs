@@ -1,9 +1,13 @@
 //! One run's dealings with the batch system, and the instructions that its sidecar will find.
 
-use crate::{agent::Agent, batch::Submission, staging};
+use crate::{
+    agent::Agent,
+    batch::{Backend, Submission},
+    staging,
+};
 use anyhow::{Context, Result};
 use decent_link::blocking;
-use decent_model::{Digest, PlacementId, name_stem};
+use decent_model::{Digest, JobSpec, PlacementId, Profile, name_stem};
 use decent_protocol::{
     hosted::{Done, Entry, Run, Stage},
     lease::heartbeat,
@@ -32,12 +36,15 @@ fn current(entry: &Entry) -> Result<&Run> {
     entry.run.as_ref().context("the placement has no run")
 }
 
-fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
-    let (offer, layout, profile) = (&entry.offer, &agent.layout, agent.view.profile());
-    let (id, size) = (&offer.id, &plan.size);
-    let software: Vec<_> =
-        offer.spec.software.iter().filter_map(|name| profile.software(name)).collect();
-    let hints = agent.backend.hints(size);
+/// The instructions for a first run with no files, as far as the cluster decides them.
+pub fn bare_spec(
+    backend: &dyn Backend,
+    profile: &Profile,
+    (id, job): (&PlacementId, &JobSpec),
+    plan: &Plan,
+) -> RunSpec {
+    let (size, hints) = (&plan.size, backend.hints(&plan.size));
+    let software: Vec<_> = job.software.iter().filter_map(|name| profile.software(name)).collect();
     let launcher = software
         .iter()
         .find_map(|software| software.launcher.as_deref())
@@ -50,25 +57,21 @@ fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
         ("DECENT_MPIRUN", launcher),
         ("DECENT_NODES", size.nodes.to_string()),
         ("DECENT_TASKS", size.tasks.to_string()),
-        ("DECENT_JOB_ID", id.uid.to_string()),
-        ("DECENT_JOB_NAME", offer.name.clone()),
-        ("DECENT_ATTEMPT", format!("{}.{number}", id.number)),
-        ("DECENT_SUBSYSTEM", offer.placement.subsystem.to_string()),
     ];
-    let source = match &entry.checkpoint {
-        Some(generation) => Some((staging::holder(layout, id, generation), generation.snapshot)),
-        None => offer.inputs.map(|inputs| (layout.staged(id), inputs)),
-    };
     RunSpec {
         format: FORMAT,
         id: id.clone(),
-        run: number,
-        job: offer.spec.clone(),
+        run: 1,
+        job: job.clone(),
         plan: plan.clone(),
-        work_dir: staging::work_dir(layout, offer, number),
-        source,
-        resumes: entry.checkpoint.clone(),
-        generations: entry.generations,
+        work_dir: Default::default(),
+        resumes: None,
+        source: Default::default(),
+        inputs: None,
+        earlier_work: None,
+        checkpointing: profile.checkpoints.clone(),
+        record: Default::default(),
+        generations: 0,
         env: env
             .into_iter()
             .chain(hints.env)
@@ -80,9 +83,42 @@ fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
             .collect::<Vec<_>>()
             .join("\n"),
         on_each_node: hints.on_each_node,
+        remote_shell: (!profile.remote_shell.is_empty())
+            .then(|| (profile.remote_shell.clone(), hints.list_nodes.into())),
         still_allocated: hints.still_allocated.map(str::to_owned),
+        heartbeat: heartbeat(None),
+        bell: Default::default(),
+    }
+}
+
+fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
+    let (offer, layout, id) = (&entry.offer, &agent.layout, &entry.offer.id);
+    let mut bare = bare_spec(&*agent.backend, &agent.view.profile(), (id, &offer.spec), plan);
+    let env = [
+        ("DECENT_JOB_ID", id.uid.to_string()),
+        ("DECENT_JOB_NAME", offer.name.clone()),
+        ("DECENT_ATTEMPT", format!("{}.{number}", id.number)),
+        ("DECENT_SUBSYSTEM", offer.placement.subsystem.to_string()),
+    ];
+    bare.env.extend(env.map(|(name, value)| (name.to_owned(), value)));
+    RunSpec {
+        run: number,
+        work_dir: staging::work_dir(layout, offer, number),
+        resumes: entry.checkpoint.clone(),
+        source: entry
+            .checkpoint
+            .as_ref()
+            .map(|it| staging::holder(layout, id, it))
+            .unwrap_or_default(),
+        inputs: offer.inputs.map(|inputs| (layout.staged(id), inputs)),
+        earlier_work: entry
+            .last_work()
+            .map(|(run, is_quiet)| (staging::work_dir(layout, offer, run), is_quiet)),
+        record: agent.experience.record(),
+        generations: entry.generations,
         heartbeat: heartbeat(offer.lease()),
         bell: layout.bells().join(id.attempt(number)),
+        ..bare
     }
 }
 
@@ -94,6 +130,7 @@ async fn prepare(agent: &Agent, entry: &Entry, plan: &Plan, revision: u32) -> Re
         name: name(entry, run),
         dir: dir.clone(),
         sidecar: agent.settings.sidecar.clone(),
+        verb: "run",
         size: plan.size,
         even: plan.size.is_even_like_all(&entry.offer.spec),
         limit: plan.piece.limit,

@@ -3,7 +3,7 @@
 use crate::{agent::Agent, batch::Survey, layout::Layout, placement::News};
 use anyhow::Result;
 use decent_link::{blocking, lock, now};
-use decent_model::Profile;
+use decent_model::{Abilities, Profile};
 use decent_protocol::lease::Now;
 use decent_scheduler::load::Load;
 use decent_store::disk::{self, Outlives};
@@ -26,6 +26,7 @@ pub struct View {
     load: watch::Sender<Result<Load, String>>,
     /// The last survey and when it began, unless it failed.
     latest: Mutex<Option<(Arc<Survey>, Now)>>,
+    abilities: Mutex<Arc<Abilities>>,
     wanted: Notify,
 }
 
@@ -35,12 +36,29 @@ impl View {
             profile: Mutex::new(disk::read_versioned(&layout.file(PROFILE_FILE), PROFILE_FORMAT)?),
             load: watch::Sender::new(Err("the agent has not yet surveyed the batch system".into())),
             latest: Mutex::default(),
+            abilities: Mutex::default(),
             wanted: Notify::new(),
         })
     }
 
     pub fn profile(&self) -> Arc<Profile> {
         lock(&self.profile).clone().unwrap_or_default()
+    }
+
+    /// `None` until the operator has sent one.
+    pub fn known_profile(&self) -> Option<Arc<Profile>> {
+        lock(&self.profile).clone()
+    }
+
+    pub fn abilities(&self) -> Arc<Abilities> {
+        lock(&self.abilities).clone()
+    }
+
+    pub fn set_abilities(&self, abilities: Abilities) {
+        let abilities = Arc::new(abilities);
+        if std::mem::replace(&mut *lock(&self.abilities), abilities.clone()) != abilities {
+            self.want_survey();
+        }
     }
 
     pub async fn configure(&self, layout: &Layout, profile: Profile) {
@@ -81,7 +99,7 @@ pub async fn keep_surveying(agent: Arc<Agent>) {
     // The least time between surveys, however much one is wanted.
     let pace = (agent.settings.poll / 6).max(Duration::from_millis(500));
     loop {
-        let (profile, asked) = (lock(&view.profile).clone(), now());
+        let (profile, asked) = (view.known_profile(), now());
         if let Some(profile) = profile {
             let survey = agent.backend.survey(&profile).await.map(Arc::new);
             let trouble = match &survey {

@@ -183,7 +183,7 @@ mod tests {
 
     #[test]
     fn every_field_of_a_job_is_frozen_or_known_to_be_safe_to_edit() {
-        let editable = ["placement", "failover", "lease", "cancel", "rerun"];
+        let editable = ["placement", "failover", "lease", "cancel", "suspend", "rerun"];
         let mut known = [&FROZEN_FIELDS[..], &editable].concat();
         known.sort_unstable();
         let schema = schema::<JobSpec>();

@@ -23,6 +23,8 @@ pub const GUEST_NAMESPACE: &str = "decentsched-guests";
 pub const ORIGIN_LABEL: &str = "decentsched.io/origin";
 /// On a Job: a person's word that the placement with this number will never run again.
 pub const LOST_ANNOTATION: &str = "decentsched.io/lost-placement";
+/// On a Job: `PLACEMENT:SUBSYSTEM`, a request to leave that placement for that Subsystem.
+pub const MIGRATE_ANNOTATION: &str = "decentsched.io/migrate";
 
 // `#[derive(CustomResource)]` must sit on the spec, and the specs live in a crate without kube.
 macro_rules! kind {

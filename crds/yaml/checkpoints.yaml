@@ -62,8 +62,72 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  memory:
+                    description: Set if it holds the memory of the job's processes.
+                    properties:
+                      anchor:
+                        description: Names the directory that they expect on each node.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                      groups:
+                        description: The processes of one node form a group, and stay together. The head node's comes first.
+                        items:
+                          description: Groups of one size.
+                          properties:
+                            count:
+                              description: How many there are.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                            tasks:
+                              description: The tasks of each.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                          required:
+                          - count
+                          - tasks
+                          type: object
+                        type: array
+                      mebibytesPerTask:
+                        description: The mebibytes that the largest group holds for each of its tasks.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      platform:
+                        description: What the processes ran on.
+                        properties:
+                          arch:
+                            description: The architecture, such as x86_64.
+                            type: string
+                          cpu:
+                            description: The extensions of its instruction set, separated by spaces.
+                            type: string
+                          dmtcp:
+                            description: DMTCP's version.
+                            type: string
+                          kernel:
+                            description: The kernel's major and minor version.
+                            type: string
+                          libc:
+                            description: The C library and its version.
+                            type: string
+                        required:
+                        - arch
+                        - cpu
+                        - kernel
+                        - libc
+                        - dmtcp
+                        type: object
+                    required:
+                    - groups
+                    - mebibytesPerTask
+                    - platform
+                    - anchor
+                    type: object
                   millis:
-                    description: The milliseconds that it took to stop or pause the job and save its files.
+                    description: The milliseconds from its beginning until it was in the cluster's store.
                     format: int64
                     minimum: 0
                     type: integer
@@ -127,6 +191,11 @@ spec:
                     - files
                     - bytes
                     type: object
+                  stallMillis:
+                    description: For how many of those the job was kept from its work.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   time:
                     description: When it was taken.
                     format: date-time

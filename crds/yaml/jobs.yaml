@@ -52,20 +52,45 @@ spec:
               checkpoint:
                 description: How the job's progress is saved. Without this, the job fails at its walltime.
                 properties:
+                  appendOnly:
+                    description: The files that match these only ever grow, so a checkpoint reads just their new ends.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   crashSafe:
                     description: The job can resume from its files as they are at any instant. Snapshots are then taken on a timer, with its processes paused.
                     type: boolean
                   engine:
                     default: Files
-                    description: 'Files: a checkpoint is a snapshot of the work directory, from which the job knows how to carry on. One is taken whenever the job runs `decent-ckpt commit`.'
+                    description: 'Files: a checkpoint is a snapshot of the work directory, from which the job knows how to carry on. One is taken whenever the job runs `decent-ckpt commit`. DMTCP: it also holds the memory of the job''s processes, which need know nothing of it.'
                     enum:
                     - Files
+                    - DMTCP
                     type: string
+                  exclude:
+                    description: Do not save the files that match these.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   from:
                     description: A Checkpoint in this namespace to start from.
                     maxLength: 253
                     pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                     type: string
+                  include:
+                    description: Save only the files that match these globs, which are read as in a .gitignore file.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
                   interval:
                     description: The time between checkpoints. The default follows from their cost and the job's size. A job that is not crashSafe is stopped, saved and started again in its allocation.
                     maxLength: 32
@@ -73,8 +98,28 @@ spec:
                     x-kubernetes-validations:
                     - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                       rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+                  keep:
+                    description: How many checkpoints are kept, to fall back on if the newest is damaged. The default is 2.
+                    format: int64
+                    maximum: 16
+                    minimum: 1
+                    type: integer
+                  memory:
+                    description: Memory to reserve on each node, on top of memoryPerNode. A checkpoint that fits is first written there, which holds the job up less than a disk does.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a size above zero with a unit, such as 500Mi, 1.5Gi or 4G
+                      rule: self.matches('^([0-9]{1,9}Mi|[0-9]{1,9}M|[0-9]{1,5}([.][0-9]{1,3})?(Gi|G)|[0-9]{1,2}([.][0-9]{1,3})?(Ti|T))$') && self.matches('[1-9]')
+                  mpi:
+                    description: 'For DMTCP: OpenMPI or MPICH, over TCP and shared memory, or MANA, which keeps the cluster''s fast interconnect. The job then goes only to clusters where that has passed its test. By default the MPI is told from the program.'
+                    enum:
+                    - OpenMPI
+                    - MPICH
+                    - MANA
+                    type: string
                   reshape:
-                    description: 'Whether the job may be stopped at a checkpoint to change its size, to make way for other jobs, or to fit a gap in the queue. By default that is done wherever it loses no work: by the stop signal or file, or else at a commit. With true, a crashSafe job is also ended at a snapshot, which loses what it had not yet written.'
+                    description: 'Whether the job may be stopped at a checkpoint to change its size, to make way for other jobs, or to fit a gap in the queue. By default that is done wherever it loses no work: by DMTCP, by the stop signal or file, or else at a commit. With true, a crashSafe job is also ended at a snapshot, which loses what it had not yet written.'
                     type: boolean
                   stopFile:
                     description: A file, relative to the work directory, whose appearance makes the job save and exit.
@@ -103,6 +148,13 @@ spec:
                     - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                       rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .mpi
+                  message: is only for the engine DMTCP
+                  rule: self.engine == 'DMTCP' || !has(self.mpi)
+                - fieldPath: .engine
+                  message: DMTCP saves a job as it runs, and takes no stopSignal or stopFile
+                  rule: self.engine != 'DMTCP' || !(has(self.stopSignal) || has(self.stopFile))
               command:
                 description: A program and its arguments, in place of a script. No shell reads them.
                 items:
@@ -345,6 +397,9 @@ spec:
                   type: string
                 maxItems: 32
                 type: array
+              suspend:
+                description: Stop the job at a checkpoint and give up its nodes, until this is unset. A running job without `checkpoint` is left to run.
+                type: boolean
               workDir:
                 description: An existing directory on the cluster to run in, in place of a private one. It ties the job to the first cluster that has it, is never cleaned, and forbids a restart from the start.
                 maxLength: 1024
@@ -357,6 +412,12 @@ spec:
             - fieldPath: .script
               message: give exactly one of script and command
               rule: has(self.script) != has(self.command)
+            - fieldPath: .checkpoint.memory
+              message: needs resources.memoryPerNode, to which it is added
+              rule: '!has(self.checkpoint) || !has(self.checkpoint.memory) || has(self.resources) && has(self.resources.memoryPerNode)'
+            - fieldPath: .checkpoint.mpi
+              message: 'MANA takes a command: the MPI program, which is started once for each task'
+              rule: '!has(self.checkpoint) || !has(self.checkpoint.mpi) || self.checkpoint.mpi != ''MANA'' || has(self.command)'
           status:
             default:
               observedGeneration: -1
@@ -387,13 +448,16 @@ spec:
                       format: int64
                       minimum: 0
                       type: integer
+                    passedOver:
+                      description: Why a newer Checkpoint was passed over for that one.
+                      type: string
                     placement:
                       description: The placement that it belongs to.
                       format: int64
                       minimum: 0
                       type: integer
                     reason:
-                      description: Why it ended. Failed is the job's own error; Paused means that its time ran out after it had been paused; Interrupted, that the batch system cancelled, preempted or lost it; Reshaped, that it was stopped at a checkpoint to change its size or to make way.
+                      description: Why it ended. Failed is the job's own error; Paused means that its time ran out after it had been paused; Interrupted, that the batch system cancelled, preempted or lost it; Reshaped, that it was stopped at a checkpoint to change its size or to make way; Vacated, that it was stopped at one to be suspended or moved; Unfit, that these nodes could not take its checkpoint; RestoreFailed, that the checkpoint would not start; EngineFailed, that DMTCP died or hung.
                       enum:
                       - Succeeded
                       - Failed
@@ -402,7 +466,11 @@ spec:
                       - NodeFailure
                       - Interrupted
                       - SetupFailed
+                      - Unfit
+                      - RestoreFailed
+                      - EngineFailed
                       - Reshaped
+                      - Vacated
                       - Withdrawn
                       - Cancelled
                       - ClusterLost
@@ -505,8 +573,72 @@ spec:
                     format: int64
                     minimum: 0
                     type: integer
+                  memory:
+                    description: Set if it holds the memory of the job's processes.
+                    properties:
+                      anchor:
+                        description: Names the directory that they expect on each node.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                      groups:
+                        description: The processes of one node form a group, and stay together. The head node's comes first.
+                        items:
+                          description: Groups of one size.
+                          properties:
+                            count:
+                              description: How many there are.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                            tasks:
+                              description: The tasks of each.
+                              format: int64
+                              minimum: 0
+                              type: integer
+                          required:
+                          - count
+                          - tasks
+                          type: object
+                        type: array
+                      mebibytesPerTask:
+                        description: The mebibytes that the largest group holds for each of its tasks.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      platform:
+                        description: What the processes ran on.
+                        properties:
+                          arch:
+                            description: The architecture, such as x86_64.
+                            type: string
+                          cpu:
+                            description: The extensions of its instruction set, separated by spaces.
+                            type: string
+                          dmtcp:
+                            description: DMTCP's version.
+                            type: string
+                          kernel:
+                            description: The kernel's major and minor version.
+                            type: string
+                          libc:
+                            description: The C library and its version.
+                            type: string
+                        required:
+                        - arch
+                        - cpu
+                        - kernel
+                        - libc
+                        - dmtcp
+                        type: object
+                    required:
+                    - groups
+                    - mebibytesPerTask
+                    - platform
+                    - anchor
+                    type: object
                   millis:
-                    description: The milliseconds that it took to stop or pause the job and save its files.
+                    description: The milliseconds from its beginning until it was in the cluster's store.
                     format: int64
                     minimum: 0
                     type: integer
@@ -570,6 +702,11 @@ spec:
                     - files
                     - bytes
                     type: object
+                  stallMillis:
+                    description: For how many of those the job was kept from its work.
+                    format: int64
+                    minimum: 0
+                    type: integer
                   time:
                     description: When it was taken.
                     format: date-time
@@ -628,6 +765,163 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              earlierCheckpoints:
+                description: Those before it that are kept too, newest first.
+                items:
+                  description: One checkpoint of a job.
+                  properties:
+                    after:
+                      description: 'If the job committed it: the seconds since its checkpoint before, or since it started.'
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    memory:
+                      description: Set if it holds the memory of the job's processes.
+                      properties:
+                        anchor:
+                          description: Names the directory that they expect on each node.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        groups:
+                          description: The processes of one node form a group, and stay together. The head node's comes first.
+                          items:
+                            description: Groups of one size.
+                            properties:
+                              count:
+                                description: How many there are.
+                                format: int64
+                                minimum: 0
+                                type: integer
+                              tasks:
+                                description: The tasks of each.
+                                format: int64
+                                minimum: 0
+                                type: integer
+                            required:
+                            - count
+                            - tasks
+                            type: object
+                          type: array
+                        mebibytesPerTask:
+                          description: The mebibytes that the largest group holds for each of its tasks.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        platform:
+                          description: What the processes ran on.
+                          properties:
+                            arch:
+                              description: The architecture, such as x86_64.
+                              type: string
+                            cpu:
+                              description: The extensions of its instruction set, separated by spaces.
+                              type: string
+                            dmtcp:
+                              description: DMTCP's version.
+                              type: string
+                            kernel:
+                              description: The kernel's major and minor version.
+                              type: string
+                            libc:
+                              description: The C library and its version.
+                              type: string
+                          required:
+                          - arch
+                          - cpu
+                          - kernel
+                          - libc
+                          - dmtcp
+                          type: object
+                      required:
+                      - groups
+                      - mebibytesPerTask
+                      - platform
+                      - anchor
+                      type: object
+                    millis:
+                      description: The milliseconds from its beginning until it was in the cluster's store.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    number:
+                      description: Counts the job's checkpoints from 1. It is 0 for one that came from another job.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    placement:
+                      description: The placement that took it.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    progress:
+                      description: The running that it contains.
+                      properties:
+                        millionths:
+                          description: The same time, in millionths of the walltime of the shapes that it was run at.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        seconds:
+                          description: The time run, at any size.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                      required:
+                      - seconds
+                      - millionths
+                      type: object
+                    request:
+                      description: The UID of the newest request for a checkpoint that it answers.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    run:
+                      description: The run that took it.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    snapshot:
+                      description: The saved files.
+                      properties:
+                        bytes:
+                          description: Their total size, uncompressed.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        files:
+                          description: The number of files.
+                          format: int64
+                          minimum: 0
+                          type: integer
+                        manifest:
+                          description: The hash of the list of files, which in turn holds the hashes of their contents.
+                          maxLength: 64
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                      required:
+                      - manifest
+                      - files
+                      - bytes
+                      type: object
+                    stallMillis:
+                      description: For how many of those the job was kept from its work.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    time:
+                      description: When it was taken.
+                      format: date-time
+                      type: string
+                  required:
+                  - number
+                  - placement
+                  - run
+                  - time
+                  - snapshot
+                  - progress
+                  type: object
+                type: array
               exitCode:
                 description: The job's exit code, or 128 plus the signal that killed it.
                 format: int32
@@ -702,7 +996,7 @@ spec:
                 type: object
               phase:
                 default: Pending
-                description: Pending (in no batch queue yet), Queued, Running, Suspended (paused), Succeeded or Failed.
+                description: Pending (in no batch queue yet), Queued, Running, Suspended (paused, or by spec.suspend), Succeeded or Failed.
                 enum:
                 - Pending
                 - Queued
@@ -800,6 +1094,7 @@ spec:
                 - Cancelled
                 - Invalid
                 - OutputsUncollected
+                - CheckpointsUnusable
                 type: string
               rerun:
                 description: The highest value of spec.rerun so far.

@@ -52,6 +52,12 @@ spec:
           spec:
             description: One batch cluster. With `peer`, it belongs to another site. Without, this site's agents serve it.
             properties:
+              cordon:
+                description: Place no more jobs here. Those that are queued move if they can, and those that run go on. On a peer's cluster this and `drain` apply to this site's jobs only.
+                type: boolean
+              drain:
+                description: The same, but queued jobs all leave, and running ones do so at a checkpoint. Those without checkpoints run to their end.
+                type: boolean
               peer:
                 description: The site that serves the cluster. Naming a site here also makes it a trusted neighbour.
                 properties:
@@ -85,6 +91,25 @@ spec:
                   account:
                     description: The account to charge.
                     type: string
+                  checkpoints:
+                    description: Where checkpoints are written, and how DMTCP is found.
+                    properties:
+                      quota:
+                        description: The most that one attempt's checkpoints may take in the agent's directory.
+                        maxLength: 16
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a size above zero with a unit, such as 500Mi, 1.5Gi or 4G
+                          rule: self.matches('^([0-9]{1,9}Mi|[0-9]{1,9}M|[0-9]{1,5}([.][0-9]{1,3})?(Gi|G)|[0-9]{1,2}([.][0-9]{1,3})?(Ti|T))$') && self.matches('[1-9]')
+                      scratch:
+                        description: A directory on each node's own disk. The default is $TMPDIR, or else /tmp.
+                        maxLength: 1024
+                        pattern: ^/[^\x00]*$
+                        type: string
+                      setup:
+                        description: Lines for a bash login shell that put DMTCP or MANA on PATH, such as `module load dmtcp`.
+                        type: string
+                    type: object
                   launcher:
                     description: The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in. The default is `srun` on Slurm and `mpirun -n {tasks}` on the local back end.
                     type: string
@@ -108,6 +133,11 @@ spec:
                   partition:
                     description: The partition to submit to. The default is the cluster's.
                     type: string
+                  remoteShell:
+                    description: A command that takes a host's name and a line of shell, such as `[ssh, -o, BatchMode=yes]`. If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun.
+                    items:
+                      type: string
+                    type: array
                   scheduling:
                     description: How jobs are sized and ordered.
                     properties:
@@ -258,6 +288,11 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              engines:
+                description: The checkpoint engines, and the kinds of job under them, that have passed their tests.
+                items:
+                  type: string
+                type: array
               idleNodes:
                 default: 0
                 description: Nodes with nothing on them.

@@ -35,7 +35,7 @@ subsystems() {
     for other in "${SITES[@]}"; do
         printf -- '---\napiVersion: decentsched.io/v1alpha1\nkind: Subsystem\nmetadata: {name: "%s"}\nspec:\n' "$other"
         if [[ $other == "$site" ]]; then
-            echo "  profile: {launcher: '$launcher', software: [{name: lammps}, {name: gromacs}]}"
+            echo "  profile: {launcher: '$launcher', checkpoints: {scratch: '$D/$site/scratch'}, software: [{name: lammps}, {name: gromacs}]}"
             echo "  tenants:"
             printf '    - {site: "%s", namespaces: [default]}\n' "${SITES[@]}"
         else

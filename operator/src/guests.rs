@@ -115,7 +115,7 @@ pub fn reported(site: &Arc<Site>, from: &Host, report: &Report) {
     }
     (guest.status.subsystem, guest.status.observed_generation) = (Some(from.subsystem.clone()), 1);
     guest.reported = now().mono;
-    history::merge(&mut guest.status, report);
+    history::merge(&mut guest.status, report, 1);
     if let Some(Outcome::Finished(finish)) = &report.outcome {
         history::finish(&mut guest.status, finish.clone(), now().wall);
     }

@@ -18,7 +18,7 @@ mod witness;
 
 use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
-use decent_model::{Name, Span};
+use decent_model::{Mebibytes, Name, Span};
 use std::{net::SocketAddr, path::PathBuf};
 
 /// The DecentSched operator. It finds its Kubernetes cluster as kubectl does.
@@ -76,6 +76,16 @@ struct Settings {
     /// The directory for checkpoints, logs and outputs. Replicas must share it.
     #[arg(long, env = "DECENT_STORE")]
     store: PathBuf,
+    /// Keep checkpoints, inputs and outputs in S3 instead, as the AWS_* variables say how to reach it.
+    /// Logs and records stay in the directory.
+    #[arg(long, env = "DECENT_S3", value_name = "s3://BUCKET/PREFIX")]
+    s3: Option<String>,
+    /// The most that all jobs' checkpoints, inputs and outputs may take, such as 20Ti [default: no limit]
+    #[arg(long)]
+    store_quota: Option<Mebibytes>,
+    /// The most that one job's may take [default: no limit]
+    #[arg(long)]
+    job_quota: Option<Mebibytes>,
     /// Where peers and agents connect.
     #[arg(long, default_value = "0.0.0.0:7443")]
     listen: SocketAddr,

@@ -6,7 +6,7 @@ use crate::{
     election::Election,
     federation::{self, Federation},
     guests::{self, Guests},
-    origin::{self, Origin},
+    origin::{self, Origin, archive::Archive},
     results, server,
     witness::Witness,
 };
@@ -88,7 +88,7 @@ async fn start(
     let Identity { authority, era, restoring } = vault.identity_or_new(&settings.site).await?;
     let site = Arc::new(Site {
         name: settings.site.clone(),
-        origin: Origin::new(&settings.store, restoring),
+        origin: Origin::new(Archive::open(&settings).await?, restoring),
         witness: Witness::load(&settings.store, era)?,
         federation: Federation::new(settings.site.clone()),
         guests: Guests::default(),

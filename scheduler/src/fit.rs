@@ -1,9 +1,12 @@
 //! Which of a job's shapes a cluster can run at all.
 
-use crate::{load::Load, nodes::Room};
-use decent_model::{JobSpec, Shape};
+use crate::{load::Load, nodes::Room, remap};
+use decent_model::{Ability, JobSpec, Memory, Mpi, Shape};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, time::Duration};
+
+/// The share of run time that is allowed for each doubling of the tasks on a node.
+const CROWDING_COST: f64 = 0.25;
 
 /// A shape, worked out for one cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -31,7 +34,9 @@ impl Size {
             Some(tasks) => asked == Some(per_node) && tasks % per_node == 0,
             None => asked.unwrap_or(1) == per_node,
         };
+        // Saved processes may be packed onto fewer nodes.
         self.tasks.is_multiple_of(self.nodes)
+            && !spec.saves_memory()
             && (spec.shapes.len() == 1 || spec.shapes.iter().all(alike))
     }
 
@@ -50,8 +55,59 @@ pub fn shapes(spec: &JobSpec, load: &Load) -> Vec<(Size, Option<String>)> {
 
 /// The sizes that fit, or in words why the smallest does not.
 pub fn sizes(spec: &JobSpec, load: &Load) -> Result<Vec<Size>, String> {
+    fitting(shapes(spec, load))
+}
+
+/// The same for saved processes. They keep their number of tasks, and so their shape, but their
+/// groups may be spread over as many nodes as there are groups, or packed onto fewer.
+pub fn restart_sizes(spec: &JobSpec, load: &Load, memory: &Memory) -> Result<Vec<Size>, String> {
+    let platform = load.abilities.platform.as_ref();
+    platform.and_then(|there| memory.platform.clash(there)).map_or(Ok(()), Err)?;
+    let mut groups = memory.tasks();
+    let (tasks, widest): (u32, _) = (groups.iter().sum(), groups.len() as u32);
+    let sizes = spec.shapes.iter().map(|shape| size(spec, shape, load));
+    let shape = sizes.min_by_key(|size| (size.tasks.abs_diff(tasks), size.nodes.abs_diff(widest)));
+    let shape = shape.filter(|_| tasks > 0).ok_or("the checkpoint holds no processes")?;
+    // MANA's ranks share nothing, and the launcher starts one for each task of the allocation.
+    let by_rank = spec.checkpoint.as_ref().is_some_and(|policy| policy.mpi == Some(Mpi::Mana));
+    if by_rank {
+        groups = vec![1; tasks as usize];
+    }
+    let widest = shape.nodes.min(groups.len() as u32).max(widest);
+    // Small nodes may need more of them than it had, and a small cluster has only so many.
+    let most_tasks =
+        load.nodes.groups().iter().map(|group| group.whole.cpus / shape.cpus_per_task).max();
+    let fewest = tasks.div_ceil(most_tasks.unwrap_or(1).max(1)).min(groups.len() as u32);
+    let working = load.nodes.count(|group| group.up).clamp(1, widest);
+    let halvings =
+        std::iter::successors(Some(widest), |&nodes| (nodes > 1).then(|| nodes.div_ceil(2)));
+    let counts: BTreeSet<u32> = halvings.chain([fewest, working]).collect();
+    let packed = |nodes| {
+        let (nodes, slots) = remap::tightest(&groups, nodes);
+        let crowding = f64::from(slots) / f64::from(shape.tasks_per_node());
+        let size = Size {
+            nodes,
+            tasks: if by_rank { tasks } else { nodes * slots },
+            memory: (shape.memory as f64 * crowding).ceil() as u64,
+            // Tasks that share a node share its memory bandwidth.
+            walltime: shape.walltime.mul_f64(1.0 + CROWDING_COST * crowding.log2().max(0.0)),
+            ..shape
+        };
+        // With no memory asked for, only the checkpoint tells how much the nodes must have.
+        let held =
+            Size { memory: size.memory.max(u64::from(memory.per_task) * u64::from(slots)), ..size };
+        (size, misfit(spec, if crowding > 1.0 { &held } else { &size }, load))
+    };
+    let mut sizes: Vec<_> = counts.into_iter().map(packed).collect();
+    sizes.dedup();
+    // The widest is the one whose misfit a user would understand.
+    let widest = sizes.iter().rev().find_map(|(_, misfit)| misfit.clone());
+    fitting(sizes).map_err(|why| widest.unwrap_or(why))
+}
+
+fn fitting(sizes: Vec<(Size, Option<String>)>) -> Result<Vec<Size>, String> {
     let (fitting, misfits): (Vec<_>, Vec<_>) =
-        shapes(spec, load).into_iter().partition(|(_, misfit)| misfit.is_none());
+        sizes.into_iter().partition(|(_, misfit)| misfit.is_none());
     if fitting.is_empty() {
         let smallest = misfits.into_iter().min_by_key(|(size, _)| size.nodes);
         return Err(smallest.and_then(|(_, misfit)| misfit).unwrap_or_default());
@@ -62,11 +118,12 @@ pub fn sizes(spec: &JobSpec, load: &Load) -> Result<Vec<Size>, String> {
 fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
     let resources = &spec.resources;
     let cpus_per_task = resources.cpus_per_task.unwrap_or(1);
+    let reserved = spec.checkpoint.as_ref().and_then(|policy| policy.memory);
     let on = |nodes, tasks| Size {
         nodes,
         tasks,
         cpus_per_task,
-        memory: resources.memory_per_node.unwrap_or_default().0,
+        memory: resources.memory_per_node.unwrap_or_default().0 + reserved.unwrap_or_default().0,
         gpus: resources.gpus_per_node.unwrap_or(0),
         walltime: shape.walltime.0.div_f64(load.speed().min(1.0)),
         weight: shape.weight.unwrap_or(1),
@@ -88,6 +145,10 @@ fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
 }
 
 fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
+    let passed = &load.abilities.passed;
+    if let Some(lacking) = Ability::needed(spec, size.nodes).find(|need| !passed.contains(need)) {
+        return Some(format!("{lacking} has not passed `decent-agent doctor` there"));
+    }
     let suitable = load.nodes.suitable(size.each());
     if suitable < size.nodes {
         let mut each = format!("{} CPUs", size.each().cpus);
@@ -114,7 +175,7 @@ fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
 mod tests {
     use super::*;
     use crate::{examples::*, nodes::NodeGroup};
-    use decent_model::Span;
+    use decent_model::{Abilities, Groups, Platform, Span};
     use serde_json::json;
 
     #[test]
@@ -143,6 +204,47 @@ mod tests {
                 .as_secs()
         };
         assert_eq!([50, 100, 200].map(walltime), [2 * HOUR, HOUR, HOUR]);
+    }
+
+    #[test]
+    fn a_restart_asks_only_for_allocations_that_its_groups_fit() {
+        let spec = job(json!({
+            "shapes": [{"nodes": 4, "walltime": "4h"}, {"nodes": 2, "walltime": "7h"}],
+            "resources": {"tasksPerNode": 3, "memoryPerNode": "1Gi"},
+            "checkpoint": {"engine": "DMTCP"},
+        }));
+        let saved = Memory {
+            groups: Groups::of(&[3; 4]),
+            per_task: 1,
+            platform: Platform::default(),
+            anchor: "a".parse().unwrap(),
+        };
+        let able = |nodes, platform| {
+            let passed = [Ability::Dmtcp, Ability::AcrossNodes].into();
+            Load {
+                abilities: Abilities { passed, platform: Some(platform) }.into(),
+                ..cluster(nodes, 0)
+            }
+        };
+        let outline = |load: &Load| {
+            let sizes = restart_sizes(&spec, load, &saved)?.into_iter();
+            Ok::<Vec<_>, String>(
+                sizes
+                    .map(|it| {
+                        (it.nodes, it.tasks_per_node(), it.memory, it.walltime.as_secs() / HOUR)
+                    })
+                    .collect(),
+            )
+        };
+        assert_eq!(
+            outline(&able(9, Platform::default())).unwrap(),
+            [(2, 6, 2048, 5), (4, 3, 1024, 4)]
+        );
+        assert_eq!(outline(&able(3, Platform::default())).unwrap(), [(2, 6, 2048, 5)]);
+        assert!(outline(&able(1, Platform::default())).unwrap_err().contains("needs 4 nodes"));
+        let other = Platform { libc: "musl".into(), ..Platform::default() };
+        assert!(outline(&able(9, other)).unwrap_err().contains("its C library is musl"));
+        assert!(outline(&cluster(9, 0)).unwrap_err().contains("DMTCP has not passed"));
     }
 
     #[test]

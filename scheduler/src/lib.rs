@@ -3,7 +3,8 @@
 //! The origin finds the clusters that a job can [`fit`], and asks [`dispatch`] to choose by their
 //! [`load`]. That cluster's agent asks its [`planner`] for a size and a turn, which it works out on a
 //! [`board`] of the cluster's [`nodes`]; the [`plan`] for an attempt is one [`piece`] of the job, cut
-//! to the queue's limit. The sidecar asks [`interval`] how often to checkpoint. [`sim`] runs the
+//! to the queue's limit. The sidecar asks [`interval`] how often to checkpoint, and [`remap`] where
+//! saved processes go. [`sim`] runs the
 //! same planners and dispatch rules over a log.
 
 pub mod board;
@@ -16,6 +17,7 @@ pub mod nodes;
 pub mod piece;
 pub mod plan;
 pub mod planner;
+pub mod remap;
 pub mod sim;
 pub mod unseen;
 

@@ -4,8 +4,9 @@ use crate::{
     board::{Board, Demand, Reservation},
     nodes::Nodes,
 };
-use decent_model::Limits;
+use decent_model::{Abilities, Limits, is_default};
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Load {
@@ -21,6 +22,8 @@ pub struct Load {
     pub limits: Limits,
     /// From the profile.
     pub speed: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub abilities: Arc<Abilities>,
 }
 
 impl Load {

@@ -53,8 +53,19 @@ pub fn advance(done: Progress, ran: Duration, walltime: Duration) -> Progress {
 
 fn time_to_stop(policy: &CheckpointPolicy, past: Past) -> Duration {
     let allowed = if policy.can_stop() { policy.stop_timeout() } else { Duration::ZERO };
-    // The next checkpoint may well be larger than the last.
-    allowed.max(2 * past.cost.unwrap_or_default())
+    allowed.max(time_to_save(past.cost.unwrap_or_default()))
+}
+
+/// The time to leave for a checkpoint like one that took this long. It may well be larger.
+pub fn time_to_save(cost: Duration) -> Duration {
+    2 * cost
+}
+
+impl Piece {
+    /// The margin once a checkpoint of this very attempt has shown its cost.
+    pub fn margin_for(&self, cost: Duration) -> Duration {
+        self.margin.max((time_to_save(cost) + OVERHEAD / 2).min(self.limit / 2))
+    }
 }
 
 /// The shortest time limit under which the job gets all the time to stop that it may need.
@@ -142,6 +153,8 @@ mod tests {
         let limits = Limits { max_walltime: Some(Span(48 * HOUR)), max_nodes: None };
         let piece = cut(&spec, &size, limits, Past { cost: Some(HOUR), ..Past::default() });
         assert!(piece.limit - piece.run > 2 * HOUR, "{piece:?}");
+        let first = cut(&spec, &size, limits, Past::default());
+        assert!(first.margin < HOUR && first.margin_for(HOUR) > 2 * HOUR);
     }
 
     #[test]

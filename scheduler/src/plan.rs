@@ -9,7 +9,7 @@ use crate::{
     piece::{self, Past, Piece},
     planner::{Stopping, Turn, Waiting, cheapest},
 };
-use decent_model::{JobSpec, Limits, Planner, Scheduling, Span, is_default};
+use decent_model::{JobSpec, Limits, Memory, Planner, Scheduling, Span, is_default};
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
 
@@ -41,7 +41,20 @@ pub struct Choices<'a> {
 impl<'a> Choices<'a> {
     /// An error says why no shape fits.
     pub fn of(spec: &'a JobSpec, load: &Load, past: Past) -> Result<Self, String> {
-        let mut sizes = fit::sizes(spec, load)?;
+        Self::resuming(spec, load, past, None)
+    }
+
+    /// `memory` is that of the checkpoint that the attempt starts from.
+    pub fn resuming(
+        spec: &'a JobSpec,
+        load: &Load,
+        past: Past,
+        memory: Option<&Memory>,
+    ) -> Result<Self, String> {
+        let mut sizes = match memory.filter(|_| spec.saves_memory()) {
+            Some(memory) => fit::restart_sizes(spec, load, memory)?,
+            None => fit::sizes(spec, load)?,
+        };
         sizes.sort_by_key(|size| (size.nodes, size.tasks));
         let demand =
             |size: &Size| demand(size, piece::cut(spec, size, load.limits, past).limit, past);

@@ -24,6 +24,13 @@ pub fn private_dir(path: &Path) -> Result<()> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at(path)
 }
 
+/// Whether files there take up memory.
+pub fn is_memory(dir: &Path) -> bool {
+    const TMPFS: i128 = 0x0102_1994;
+    const RAMFS: i128 = 0x8584_58f6;
+    rustix::fs::statfs(dir).is_ok_and(|system| matches!(system.f_type.into(), TMPFS | RAMFS))
+}
+
 pub fn sync_dir(path: &Path) -> Result<()> {
     File::open(path).and_then(|dir| dir.sync_all()).at(path)
 }

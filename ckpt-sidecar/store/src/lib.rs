@@ -3,14 +3,21 @@
 //! A [`Manifest`] lists files as extents of chunks. A [`Store`] holds compressed chunks and
 //! manifests under their hashes, and a manifest only once it holds all of its chunks.
 
+mod capture;
+mod chunk;
 pub mod disk;
+pub mod image;
 mod manifest;
 mod objects;
+mod place;
 mod restore;
 mod snapshot;
+mod writer;
 
+pub use capture::{Capture, Known, Selection};
 pub use manifest::{Entry, Extent, Kind, Manifest};
 pub use objects::{MAX_OBJECT, Store};
+pub use place::{Place, Quota};
 pub use restore::{Clash, Restorer};
 pub use snapshot::{Stamp, stamps};
 
@@ -27,6 +34,8 @@ pub enum Error {
     BadManifest(String),
     #[error("{0}")]
     Fetch(String),
+    #[error("the {whose} store has reached its quota of {mebibytes}Mi")]
+    Quota { whose: &'static str, mebibytes: u64 },
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -43,6 +52,11 @@ impl<T> At<T> for std::io::Result<T> {
 }
 
 impl Error {
+    /// Whether stored data has been lost, as opposed to being out of reach.
+    pub fn is_loss(&self) -> bool {
+        self.is_not_found() || matches!(self, Self::Damaged(_))
+    }
+
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound)
     }

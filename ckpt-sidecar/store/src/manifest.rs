@@ -1,6 +1,6 @@
 //! The list of files in a snapshot. One that has been decoded is safe to restore, whoever wrote it.
 
-use crate::{Error, Result, objects};
+use crate::{Error, Result, chunk};
 use decent_model::{Digest, Snapshot, validate::is_inside};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -15,22 +15,28 @@ pub(crate) const CHUNK: usize = 4 << 20;
 /// Room for about a million files.
 pub(crate) const MAX_MANIFEST: usize = 256 << 20;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
     /// Parents come before their children.
     pub(crate) entries: Vec<Entry>,
     pub(crate) chunks: Vec<Digest>,
+    /// For a checkpoint of processes: the images of each group.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<Manifest>,
+    /// What else its engine needs to restore them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub notes: Option<serde_json::Value>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     #[serde(with = "any_path")]
     pub path: PathBuf,
     pub kind: Kind,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Kind {
     Dir {
         mode: u32,
@@ -59,12 +65,18 @@ impl Entry {
 
 impl Manifest {
     pub(crate) fn new() -> Self {
-        Self { format: FORMAT, entries: Vec::new(), chunks: Vec::new() }
+        Self {
+            format: FORMAT,
+            entries: Vec::new(),
+            chunks: Vec::new(),
+            groups: Vec::new(),
+            notes: None,
+        }
     }
 
     /// Reads a manifest as it is stored and sent.
     pub fn decode(digest: Digest, stored: &[u8]) -> Result<Self> {
-        let json = objects::unpack(digest, stored, MAX_MANIFEST)?;
+        let json = chunk::unpack(digest, stored, MAX_MANIFEST)?;
         let manifest: Self =
             serde_json::from_slice(&json).map_err(|error| Error::BadManifest(error.to_string()))?;
         manifest.check().map_err(Error::BadManifest)?;
@@ -93,7 +105,7 @@ impl Manifest {
                 return Err(format!("the file {path:?} names a chunk that is not listed"));
             }
         }
-        Ok(())
+        self.groups.iter().try_for_each(Self::check)
     }
 
     pub fn entries(&self) -> &[Entry] {
@@ -101,7 +113,12 @@ impl Manifest {
     }
 
     pub fn chunks(&self) -> BTreeSet<Digest> {
-        self.chunks.iter().copied().collect()
+        self.chunks.iter().copied().chain(self.groups.iter().flat_map(Self::chunks)).collect()
+    }
+
+    /// The size of its own files, without those of its groups.
+    pub fn bytes(&self) -> u64 {
+        self.entries.iter().map(Entry::size).sum()
     }
 
     pub(crate) fn summary(&self, manifest: Digest) -> Snapshot {
@@ -109,7 +126,7 @@ impl Manifest {
         Snapshot {
             manifest,
             files: files.count() as u32,
-            bytes: self.entries.iter().map(Entry::size).sum(),
+            bytes: self.bytes() + self.groups.iter().map(Self::bytes).sum::<u64>(),
         }
     }
 }

@@ -1,108 +1,129 @@
-//! A directory of compressed chunks and manifests, each named by the hash of its contents.
+//! Compressed chunks and manifests, each named by the hash of its contents.
 
 use crate::{
-    At, Error, Manifest, Result,
+    At, Error, Manifest, Place, Quota, Result, chunk,
     disk::{self, Outlives},
     if_present,
-    manifest::CHUNK,
+    manifest::{CHUNK, MAX_MANIFEST},
+    place::Directory,
 };
 use decent_model::Digest;
 use std::{
-    collections::BTreeSet,
+    collections::HashSet,
     fs,
-    io::Read,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 /// The largest chunk or manifest, compressed.
 pub const MAX_OBJECT: usize = 32 << 20;
+const MANIFEST: &str = ".manifest";
 
 /// One job's stored data. Jobs share nothing, so knowing a hash opens no other job's files.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Store {
-    dir: PathBuf,
+    place: Arc<dyn Place>,
+    quota: Option<Arc<Quota>>,
 }
 
-pub(crate) fn unpack(digest: Digest, stored: &[u8], most: usize) -> Result<Vec<u8>> {
-    let mut raw = Vec::new();
-    let read = zstd::Decoder::with_buffer(stored)
-        .and_then(|data| data.take(most as u64).read_to_end(&mut raw));
-    if read.is_ok() && Digest::of(&raw) == digest { Ok(raw) } else { Err(Error::Damaged(digest)) }
+fn manifest_name(digest: Digest) -> String {
+    format!("{digest}{MANIFEST}")
 }
 
 impl Store {
     /// The directory is created by the first write.
     pub fn new(dir: impl Into<PathBuf>) -> Self {
-        Self { dir: dir.into() }
+        Self::in_place(Directory(dir.into()))
     }
 
-    fn chunk_path(&self, digest: Digest) -> PathBuf {
-        self.dir.join(digest.to_string())
+    pub fn in_place(place: impl Place + 'static) -> Self {
+        Self { place: Arc::new(place), quota: None }
     }
 
-    fn manifest_path(&self, digest: Digest) -> PathBuf {
-        self.dir.join(format!("{digest}.manifest"))
+    pub fn limited(self, quota: Option<Arc<Quota>>) -> Self {
+        Self { quota, ..self }
     }
 
-    fn write(&self, path: &Path, stored: &[u8], outlives: Outlives) -> Result<()> {
-        disk::private_dir(&self.dir)?;
-        disk::write(path, stored, outlives)
+    /// Has the quota count this store, though nothing is written to it.
+    pub fn account(&self) -> Result<()> {
+        self.quota.iter().try_for_each(|quota| quota.count_once(&*self.place))
+    }
+
+    fn write(&self, name: &str, stored: &[u8], outlives: Outlives) -> Result<()> {
+        if let Some(quota) = &self.quota
+            && !self.place.has(name)?
+        {
+            quota.charge(&*self.place, stored.len() as u64)?;
+        }
+        self.place.put(name, stored, outlives)
     }
 
     /// A chunk as it is stored and sent.
     pub fn stored_chunk(&self, digest: Digest) -> Result<Vec<u8>> {
-        let path = self.chunk_path(digest);
-        fs::read(&path).at(&path)
+        self.place.get(&digest.to_string())
     }
 
     pub fn stored_manifest(&self, digest: Digest) -> Result<Vec<u8>> {
-        let path = self.manifest_path(digest);
-        fs::read(&path).at(&path)
+        self.place.get(&manifest_name(digest))
     }
 
     pub fn manifest(&self, digest: Digest) -> Result<Manifest> {
         Manifest::decode(digest, &self.stored_manifest(digest)?)
     }
 
+    /// The chunks that are here.
+    pub(crate) fn held(&self) -> Result<HashSet<Digest>> {
+        Ok(self.place.list()?.keys().filter_map(|name| name.parse().ok()).collect())
+    }
+
     /// Takes a chunk from elsewhere, if it matches its hash.
     pub fn admit_chunk(&self, digest: Digest, stored: &[u8]) -> Result<()> {
-        unpack(digest, stored, CHUNK)?;
-        self.write(&self.chunk_path(digest), stored, Outlives::PowerCutLater)
+        chunk::unpack(digest, stored, CHUNK)?;
+        self.write(&digest.to_string(), stored, Outlives::PowerCutLater)
     }
 
     /// Takes a manifest from elsewhere if all of its chunks are here, and otherwise lists those
     /// that are not.
     pub fn admit_manifest(&self, digest: Digest, stored: &[u8]) -> Result<Vec<Digest>> {
-        let chunks = Manifest::decode(digest, stored)?.chunks();
-        let missing: Vec<Digest> =
-            chunks.into_iter().filter(|chunk| !self.chunk_path(*chunk).exists()).collect();
+        let missing = self.lacks(&Manifest::decode(digest, stored)?)?;
         if missing.is_empty() {
             self.seal(digest, stored)?;
         }
         Ok(missing)
     }
 
+    fn lacks(&self, manifest: &Manifest) -> Result<Vec<Digest>> {
+        let held = self.held()?;
+        Ok(manifest.chunks().into_iter().filter(|chunk| !held.contains(chunk)).collect())
+    }
+
+    /// Whether a snapshot and all of its chunks are here. Their contents are not checked.
+    pub fn holds(&self, digest: Digest) -> bool {
+        self.manifest(digest).and_then(|it| self.lacks(&it)).is_ok_and(|missing| missing.is_empty())
+    }
+
     fn seal(&self, digest: Digest, stored: &[u8]) -> Result<()> {
-        self.write(&self.manifest_path(digest), stored, Outlives::PowerCut)
+        self.write(&manifest_name(digest), stored, Outlives::PowerCut)
     }
 
     pub(crate) fn add_chunk(&self, raw: &[u8]) -> Result<Digest> {
         let digest = Digest::of(raw);
-        let path = self.chunk_path(digest);
-        if !path.exists() {
-            self.write(&path, &zstd::bulk::compress(raw, 1).at(&path)?, Outlives::PowerCutLater)?;
+        if !self.place.has(&digest.to_string())? {
+            let stored = chunk::pack(raw).at(self.place.path())?;
+            self.write(&digest.to_string(), &stored, Outlives::PowerCutLater)?;
         }
         Ok(digest)
     }
 
-    pub(crate) fn add_manifest(&self, manifest: &Manifest) -> Result<Digest> {
+    /// All of its chunks must be here.
+    pub fn add_manifest(&self, manifest: &Manifest) -> Result<Digest> {
         let json =
             serde_json::to_vec(manifest).map_err(|error| Error::BadManifest(error.to_string()))?;
-        let stored = zstd::bulk::compress(&json, 1).at(&self.dir)?;
-        if json.len() > crate::manifest::MAX_MANIFEST || stored.len() > MAX_OBJECT {
+        let stored = zstd::bulk::compress(&json, 1).at(self.place.path())?;
+        if json.len() > MAX_MANIFEST || stored.len() > MAX_OBJECT {
+            let (files, chunks) = (manifest.entries.len(), manifest.chunks().len());
             return Err(Error::BadManifest(format!(
-                "{} files are too many",
-                manifest.entries.len()
+                "{files} files in {chunks} chunks are too many"
             )));
         }
         let digest = Digest::of(&json);
@@ -110,7 +131,7 @@ impl Store {
         Ok(digest)
     }
 
-    /// Copies a snapshot from another store on this machine.
+    /// Copies a snapshot from another store.
     pub fn copy_from(&self, other: &Store, digest: Digest) -> Result<()> {
         let stored = other.stored_manifest(digest)?;
         for chunk in self.admit_manifest(digest, &stored)? {
@@ -119,22 +140,56 @@ impl Store {
         self.seal(digest, &stored)
     }
 
+    /// The same between two directories, but by hard links where they can be made. A chunk's file
+    /// is never changed, so neither store can spoil the other.
+    pub fn link_from(&self, other: &Path, digest: Digest) -> Result<()> {
+        let (source, dir) = (Store::new(other), self.place.path());
+        disk::private_dir(dir)?;
+        for chunk in self.lacks(&source.manifest(digest)?)? {
+            let name = chunk.to_string();
+            // What fails here is copied below.
+            let _ = fs::hard_link(other.join(&name), dir.join(&name));
+        }
+        self.quota.iter().try_for_each(|quota| quota.recount(&*self.place))?;
+        self.copy_from(&source, digest)
+    }
+
+    /// Removes a chunk if it does not match its hash, so that it is stored or sent again. True if it
+    /// is here and sound.
+    pub fn scrub_chunk(&self, digest: Digest) -> Result<bool> {
+        let Some(stored) = if_present(self.stored_chunk(digest))? else { return Ok(false) };
+        let sound = chunk::unpack(digest, &stored, CHUNK).is_ok();
+        if !sound {
+            self.place.remove(&digest.to_string())?;
+        }
+        Ok(sound)
+    }
+
+    /// Scrubs every chunk, and returns how many were damaged.
+    pub fn scrub(&self) -> Result<usize> {
+        let count = |damaged, digest| Ok(damaged + usize::from(!self.scrub_chunk(digest)?));
+        self.held()?.into_iter().try_fold(0, count)
+    }
+
     /// Removes all but these snapshots and chunks. No other snapshot may be added meanwhile.
     pub fn retain(&self, manifests: &[Digest], chunks: &[Digest]) -> Result<()> {
-        let mut keep: BTreeSet<PathBuf> =
-            chunks.iter().map(|chunk| self.chunk_path(*chunk)).collect();
+        let mut keep: HashSet<String> = chunks.iter().map(Digest::to_string).collect();
         for &digest in manifests {
-            if let Some(manifest) = if_present(self.manifest(digest))? {
-                keep.insert(self.manifest_path(digest));
-                keep.extend(manifest.chunks.iter().map(|chunk| self.chunk_path(*chunk)));
+            match self.manifest(digest) {
+                Ok(manifest) => {
+                    keep.insert(manifest_name(digest));
+                    keep.extend(manifest.chunks().iter().map(Digest::to_string));
+                }
+                // Nothing can be restored from it, and it must not keep the store from being tidied.
+                Err(error) if error.is_loss() => {}
+                Err(error) => return Err(error),
             }
         }
-        let mut files = disk::list(&self.dir)?;
+        let mut doomed: Vec<String> =
+            self.place.list()?.into_keys().filter(|name| !keep.contains(name)).collect();
         // Manifests go first, so that one that is here is whole.
-        files.sort_by_key(|(name, _)| !name.ends_with(".manifest"));
-        files
-            .iter()
-            .filter(|(_, path)| !keep.contains(path))
-            .try_for_each(|(_, path)| disk::remove_file(path))
+        doomed.sort_by_key(|name| !name.ends_with(MANIFEST));
+        doomed.iter().try_for_each(|name| self.place.remove(name))?;
+        self.quota.iter().try_for_each(|quota| quota.recount(&*self.place))
     }
 }

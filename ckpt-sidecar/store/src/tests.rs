@@ -175,7 +175,7 @@ fn rolling_back_a_users_directory_loses_nothing() {
     dirs.put("state", "new");
     dirs.put("later/file", "later");
     Restorer::new(&manifest, |chunk| dirs.store.stored_chunk(chunk))
-        .roll_back(&dirs.work, "2")
+        .roll_back(&dirs.work, &Selection::default(), "2")
         .unwrap();
     assert_eq!(contents(&dirs.work), before);
     let aside = |path| fs::read_to_string(dirs.work.join(".decent-aside/2").join(path)).ok();

@@ -47,7 +47,17 @@ pub fn run(options: &Options) -> Result<()> {
         (trial(&clusters, &setup, progress(total as u64)), baseline.join())
     });
     let (ours, baseline) = (ours?, baseline.map_err(|_| anyhow!("the baseline has failed"))??);
-    let summary = summary::Summary::new(options.policy(), &setup, clusters.len(), &ours, &baseline);
+    let mut summary =
+        summary::Summary::new(options.policy(), &setup, clusters.len(), &ours, &baseline);
+    summary.failures = options.hazard().map(|hazard| {
+        let is_ours = |it: &&sim::Segment| {
+            setup.is_ours(&clusters[it.home as usize].workload.jobs[it.job as usize])
+        };
+        sim::failures::waste(
+            &ours.schedule.segments.iter().filter(is_ours).copied().collect::<Vec<_>>(),
+            hazard,
+        )
+    });
     if let Some((path, file)) = schedule {
         write_schedule(file, &clusters, &ours.schedule).with_context(|| cannot_write(path))?;
     }

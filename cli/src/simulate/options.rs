@@ -7,8 +7,8 @@ use decent_model::{Planner, Queue, Scheduling, Span, Time};
 use decent_scheduler::{
     dispatch::Rule,
     sim::{
-        BatchRule, Cluster, Dispatch, Planning, Setup, generate::generate, graph::Graph,
-        workload::Workload,
+        BatchRule, Cluster, Dispatch, Planning, Setup, failures::Hazard, generate::generate,
+        graph::Graph, workload::Workload,
     },
 };
 use std::{
@@ -22,6 +22,7 @@ const MAX_JOBS: usize = 50_000_000;
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("workload").required(true)))]
+#[command(group(ArgGroup::new("checkpoints").args(["reshape", "node_life"]).multiple(true)))]
 pub struct Options {
     /// A log for one cluster: SWF or a `sacct -P` export, plain or gzipped. Give one for each cluster.
     #[arg(long, group = "workload", value_name = "LOG[@FIRST_DAY+DAYS]", num_args = 1.., value_parser = trace)]
@@ -68,8 +69,12 @@ pub struct Options {
     /// Jobs have checkpoints, so they can be stopped, and resumed at any of their sizes. It needs the default planner.
     #[arg(long)]
     reshape: bool,
-    /// For how long a stop holds a job's nodes.
-    #[arg(long, requires = "reshape", default_value = "2m")]
+    /// Nodes fail at random, each after this long on average, such as 365d. The node-hours that this
+    /// wastes are given for no checkpoints, hourly ones and the default interval.
+    #[arg(long)]
+    node_life: Option<Span>,
+    /// For how long a checkpoint, or a stop at one, holds a job's nodes.
+    #[arg(long, requires = "checkpoints", default_value = "2m")]
     checkpoint_cost: Span,
     /// Only this many jobs in ten have checkpoints.
     #[arg(long, requires = "reshape", value_name = "TENTHS", default_value_t = 10, value_parser = value_parser!(u64).range(1..=10))]
@@ -164,6 +169,10 @@ fn name(value: impl ValueEnum) -> String {
 }
 
 impl Options {
+    pub fn hazard(&self) -> Option<Hazard> {
+        Some(Hazard { node_life: self.node_life?.0, cost: self.checkpoint_cost.0 })
+    }
+
     fn planning(&self) -> Planning {
         let queue = self.queue.map(|queue| match queue {
             QueueName::Shared => Queue::Shared,

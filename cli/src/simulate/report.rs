@@ -31,7 +31,8 @@ pub fn page(
         include_str!("report.html"),
         headline = encode_text(&summary.headline()),
         policy = encode_text(&summary.policy),
-        summary = html(&summary.table()),
+        summary =
+            html(&summary.table()) + &summary.waste_table().as_ref().map(html).unwrap_or_default(),
         legend = plots::legend(),
         figures = figures.map(figure).concat(),
         clusters = html(&by_cluster(names, clusters, trials)),

@@ -2,7 +2,7 @@
 
 use super::Trial;
 use crate::table::Table;
-use decent_scheduler::sim::{Setup, figures::Figures};
+use decent_scheduler::sim::{Setup, failures::Wastes, figures::Figures};
 use serde::Serialize;
 use std::fmt;
 
@@ -19,6 +19,8 @@ pub struct Summary {
     pub others: Option<Comparison>,
     pub moves: u64,
     pub messages_per_site: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failures: Option<Wastes>,
 }
 
 #[derive(Serialize)]
@@ -50,6 +52,7 @@ impl Summary {
             others: Some(compare(false)).filter(|others| others.policy.jobs > 0),
             moves: trial.schedule.moves,
             messages_per_site: trial.schedule.messages / clusters as u64,
+            failures: None,
         }
     }
 
@@ -59,6 +62,22 @@ impl Summary {
             "Simulated gain in mean turnaround: {:.2}×, for {jobs} jobs on {} cluster{plural}.",
             self.gain, self.clusters
         )
+    }
+
+    pub fn waste_table(&self) -> Option<Table<4>> {
+        let Wastes { none, hourly, ours } = self.failures?;
+        let mut table =
+            Table::new(["With node failures", "Wasted node-hours", "Failures", "Runs given up"]);
+        for (name, waste) in [
+            ("No checkpoints", none),
+            ("Hourly checkpoints", hourly),
+            ("The default interval", ours),
+        ] {
+            let [hours, failures, given_up] = [waste.node_hours, waste.failures, waste.given_up]
+                .map(|figure| format!("{figure:.1}"));
+            table.push([name.into(), hours, failures, given_up]);
+        }
+        Some(table)
     }
 
     pub fn table(&self) -> Table<4> {
@@ -111,6 +130,7 @@ impl Comparison {
 
 impl fmt::Display for Summary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "Policy: {}\n\n{}\n{}\n", self.policy, self.table(), self.headline())
+        let waste = self.waste_table().map(|table| format!("{table}\n")).unwrap_or_default();
+        write!(out, "Policy: {}\n\n{}\n{waste}{}\n", self.policy, self.table(), self.headline())
     }
 }

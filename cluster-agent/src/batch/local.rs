@@ -121,7 +121,7 @@ impl Local {
         let log = File::create(job.dir.join(SIDECAR_LOG))?;
         let mut command = Command::new(&job.sidecar);
         command
-            .arg("run")
+            .arg(job.verb)
             .arg(&job.dir)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
@@ -287,6 +287,7 @@ impl Backend for Local {
         Hints {
             launcher: "mpirun -n {tasks}",
             on_each_node: Vec::new(),
+            list_nodes: "hostname",
             still_allocated: None,
             env: Vec::new(),
         }

@@ -17,10 +17,14 @@ use decent_scheduler::{
     plan::Plan,
 };
 use futures::future::BoxFuture;
-use std::{collections::{HashMap, HashSet}, path::PathBuf, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 pub trait Backend: Send + Sync {
-    /// Queues `SIDECAR run DIR`. An error means that it may or may not have been queued.
+    /// Queues `SIDECAR VERB DIR`. An error means that it may or may not have been queued.
     fn submit<'a>(
         &'a self,
         submission: Submission,
@@ -40,6 +44,7 @@ pub struct Submission {
     pub name: String,
     pub dir: PathBuf,
     pub sidecar: PathBuf,
+    pub verb: &'static str,
     pub size: Size,
     /// Every node has the same number of tasks, at any size that the job may be given.
     pub even: bool,
@@ -109,6 +114,8 @@ pub struct Listed {
 pub struct Hints {
     pub launcher: &'static str,
     pub on_each_node: Vec<String>,
+    /// A line of shell that prints the allocation's nodes.
+    pub list_nodes: &'static str,
     pub still_allocated: Option<&'static str>,
     pub env: Vec<(&'static str, String)>,
 }

@@ -20,8 +20,9 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
 /// The same for every job: what to run is in its arguments.
 const BATCH_SCRIPT: &str = "#!/bin/sh\nexec \"$@\"\n";
 /// Slurm changes a job's state before it signals the job. A failed query proves nothing.
-const STILL_ALLOCATED: &str = r#"case $(timeout 20 squeue -h -t all -j "$SLURM_JOB_ID" -O State:40 2>/dev/null) in
+const STILL_ALLOCATED: &str = r#"case $(timeout 20 squeue -h -t all -j "$SLURM_JOB_ID" -O State:40,PreemptTime:40 2>/dev/null) in
   *COMPLETING*|*CANCELLED*|*TIMEOUT*|*NODE_FAIL*|*PREEMPTED*|*DEADLINE*) exit 1 ;;
+  *[0-9]*) exit 2 ;;
 esac"#;
 
 pub struct Slurm {
@@ -76,7 +77,8 @@ async fn own_jobs(fields: &str, more: &[&str]) -> Result<String> {
 }
 
 async fn partition(profile: &Profile) -> Result<Partition> {
-    let list_nodes = async || query("sinfo", &["-h", "--all", "-N", "-O", output::NODE_FIELDS]).await;
+    let list_nodes =
+        async || query("sinfo", &["-h", "--all", "-N", "-O", output::NODE_FIELDS]).await;
     let nodes = list_nodes().await?;
     let machines = output::nodes(&nodes, profile.partition.as_deref())?;
     let which = format!("--partition={}", machines.partition);
@@ -112,7 +114,7 @@ impl Slurm {
 
     fn arguments(
         &self,
-        Submission { name, dir, sidecar, size, even, limit }: Submission,
+        Submission { name, dir, sidecar, verb, size, even, limit }: Submission,
         profile: &Profile,
     ) -> Vec<OsString> {
         let mut options = vec![
@@ -141,7 +143,7 @@ impl Slurm {
             dir.clone().into(),
             self.script.clone().into(),
             sidecar.into(),
-            "run".into(),
+            verb.into(),
             dir.into(),
         ];
         options.into_iter().map(OsString::from).chain(paths).collect()
@@ -201,8 +203,10 @@ impl Backend for Slurm {
                     format!("MinCPUsNode={}", size.each().cpus),
                     format!("TimeLimit={}", minutes(limit)),
                 ];
-                let words: Vec<&str> =
-                    ["update"].into_iter().chain(changes.iter().map(String::as_str)).collect();
+                let memory = (size.memory != old.size.memory)
+                    .then(|| format!("MinMemoryNode={}", size.memory));
+                let changes = changes.iter().chain(&memory).map(String::as_str);
+                let words: Vec<&str> = ["update"].into_iter().chain(changes).collect();
                 complaint = query("scontrol", &words).await.err().map(|error| format!("{error:#}"));
                 found = look().await?;
             }
@@ -265,6 +269,7 @@ impl Backend for Slurm {
                 .filter(|_| nodes > 1)
                 .map(str::to_owned)
                 .collect(),
+            list_nodes: r#"scontrol show hostnames "$SLURM_JOB_NODELIST""#,
             still_allocated: Some(STILL_ALLOCATED),
             env: [
                 // From 22.05 until 23.11, srun does not inherit this from sbatch.

@@ -8,7 +8,7 @@ use decent_scheduler::nodes::{NodeGroup, Room};
 use std::collections::HashMap;
 
 // A field without the `:|` would be cut at 20 characters.
-pub const JOB_FIELDS: &str = "JobID:|,State:|,Reason:|,Name:|";
+pub const JOB_FIELDS: &str = "JobID:|,State:|,Reason:|,PreemptTime:|,Name:|";
 pub const QUEUE_FIELDS: &str =
     "JobID:|,State:|,NumNodes:|,NumCPUs:|,TimeLeft:|,tres-per-node:|,NodeList:|,Reason:|";
 pub const SIZE_FIELDS: &str = "JobID:|,State:|,NumNodes:|,NumTasks:|,TimeLimit:|";
@@ -43,11 +43,16 @@ pub struct Own<'a> {
 
 /// The account's other jobs may have any name at all.
 pub fn jobs(text: &str) -> impl Iterator<Item = Own<'_>> {
-    rows(text).map(|[id, word, reason, name]| Own {
+    rows(text).map(|[id, word, reason, preempted, name]| Own {
         name,
         id,
         pending: word == "PENDING",
-        state: state(word, reason),
+        state: match state(word, reason) {
+            BatchState::Live if word == "RUNNING" && leading_number(preempted).is_some() => {
+                BatchState::Preempted
+            }
+            state => state,
+        },
     })
 }
 
@@ -225,7 +230,7 @@ mod tests {
 
     #[test]
     fn odd_names_and_new_states_do_no_harm() {
-        let text = "7|RUNNING|None|a|b|\n8|PENDING|None|two\nlines|\n9|SOME_NEW_STATE|None|ours|\n";
+        let text = "7|RUNNING|None|N/A|a|b|\n8|PENDING|None|N/A|two\nlines|\n9|SOME_NEW_STATE|None|N/A|ours|\n";
         let found: Vec<_> = jobs(text).map(|job| (job.name, job.id, job.state)).collect();
         assert_eq!(found, [("a|b", "7", BatchState::Live), ("ours", "9", BatchState::Live)]);
     }

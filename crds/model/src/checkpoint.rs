@@ -1,6 +1,6 @@
 //! Saved work: snapshots, a job's numbered generations, and the Checkpoint resource.
 
-use crate::{Digest, Name, Time};
+use crate::{Digest, Name, Platform, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -41,12 +41,55 @@ pub struct Generation {
     pub snapshot: Snapshot,
     /// The running that it contains.
     pub progress: Progress,
-    /// The milliseconds that it took to stop or pause the job and save its files.
+    /// The milliseconds from its beginning until it was in the cluster's store.
     pub millis: Option<u32>,
+    /// For how many of those the job was kept from its work.
+    #[serde(rename = "stallMillis")]
+    pub stall_millis: Option<u32>,
+    /// Set if it holds the memory of the job's processes.
+    pub memory: Option<Box<Memory>>,
     /// If the job committed it: the seconds since its checkpoint before, or since it started.
     pub after: Option<u32>,
     /// The UID of the newest request for a checkpoint that it answers.
     pub request: Option<Name>,
+}
+
+/// What decides where saved processes can be restored.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Memory {
+    /// The processes of one node form a group, and stay together. The head node's comes first.
+    pub groups: Vec<Groups>,
+    /// The mebibytes that the largest group holds for each of its tasks.
+    #[serde(rename = "mebibytesPerTask")]
+    pub per_task: u32,
+    /// What the processes ran on.
+    pub platform: Platform,
+    /// Names the directory that they expect on each node.
+    pub anchor: Name,
+}
+
+/// Groups of one size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Groups {
+    /// How many there are.
+    pub count: u32,
+    /// The tasks of each.
+    pub tasks: u32,
+}
+
+impl Groups {
+    pub fn of(tasks: &[u32]) -> Vec<Self> {
+        let runs = tasks.chunk_by(|a, b| a == b);
+        runs.map(|run| Self { count: run.len() as u32, tasks: run[0] }).collect()
+    }
+}
+
+impl Memory {
+    /// Each group's tasks. A peer may have written the figures, so they are bounded.
+    pub fn tasks(&self) -> Vec<u32> {
+        let each = |it: &Groups| std::iter::repeat_n(it.tasks.clamp(1, 10_000), it.count as usize);
+        self.groups.iter().flat_map(each).take(100_000).collect()
+    }
 }
 
 /// Names the job. Creating a Checkpoint asks that job for one now.

@@ -1,10 +1,9 @@
 //! A Job's spec: what to run, at which sizes, and what to do when it is interrupted.
 
-use crate::{Mebibytes, Name, Selector, Span, is_default};
+use crate::{CheckpointPolicy, Engine, Mebibytes, Name, Selector, Span, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
-use std::time::Duration;
 
 /// The fields of a spec that say what runs. They are frozen once the job has started.
 pub const FROZEN_FIELDS: [&str; 14] = [
@@ -30,6 +29,8 @@ pub const FROZEN_FIELDS: [&str; 14] = [
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.script) != has(self.command)", "message": "give exactly one of script and command", "fieldPath": ".script"},
+    {"rule": "!has(self.checkpoint) || !has(self.checkpoint.memory) || has(self.resources) && has(self.resources.memoryPerNode)", "message": "needs resources.memoryPerNode, to which it is added", "fieldPath": ".checkpoint.memory"},
+    {"rule": "!has(self.checkpoint) || !has(self.checkpoint.mpi) || self.checkpoint.mpi != 'MANA' || has(self.command)", "message": "MANA takes a command: the MPI program, which is started once for each task", "fieldPath": ".checkpoint.mpi"},
 ]))]
 pub struct JobSpec {
     /// A script, run once on the first node, in the work directory. Without a `#!` line it runs
@@ -94,6 +95,10 @@ pub struct JobSpec {
     /// End the job without deleting it. Its outputs so far are collected.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cancel: bool,
+    /// Stop the job at a checkpoint and give up its nodes, until this is unset. A running job
+    /// without `checkpoint` is left to run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspend: bool,
     /// Raise this above its highest value so far to run the job again from the start. What the job
     /// runs may be changed in the same edit.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -172,66 +177,13 @@ pub struct ConfigMapKey {
 }
 
 /// The rule of [`crate::validate::is_inside`], for the apiserver.
-fn inside_work_dir(schema: &mut schemars::Schema) {
+pub(crate) fn inside_work_dir(schema: &mut schemars::Schema) {
     schema.insert("maxLength".into(), 1024.into());
     let rule = serde_json::json!([{
         "rule": r"!self.matches('(^|/)[.]{0,2}(/|$)|\\x00')",
         "message": "must be a relative path with no empty, '.' or '..' part",
     }]);
     schema.insert("x-kubernetes-validations".into(), rule);
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct CheckpointPolicy {
-    /// Files: a checkpoint is a snapshot of the work directory, from which the job knows how to
-    /// carry on. One is taken whenever the job runs `decent-ckpt commit`.
-    #[serde(default)]
-    pub engine: Engine,
-    /// The job can resume from its files as they are at any instant. Snapshots are then taken on a
-    /// timer, with its processes paused.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub crash_safe: bool,
-    /// A signal that makes the job save and exit. It goes to each of the job's processes that
-    /// handles it, but not to launchers such as srun.
-    pub stop_signal: Option<StopSignal>,
-    /// A file, relative to the work directory, whose appearance makes the job save and exit.
-    #[serde(default)]
-    #[schemars(transform = inside_work_dir)]
-    pub stop_file: Option<String>,
-    /// How long the job may take to save and exit. The default is 2m.
-    pub stop_timeout: Option<Span>,
-    /// The time between checkpoints. The default follows from their cost and the job's size. A job
-    /// that is not crashSafe is stopped, saved and started again in its allocation.
-    pub interval: Option<Span>,
-    /// Whether the job may be stopped at a checkpoint to change its size, to make way for other
-    /// jobs, or to fit a gap in the queue. By default that is done wherever it loses no work: by the
-    /// stop signal or file, or else at a commit. With true, a crashSafe job is also ended at a
-    /// snapshot, which loses what it had not yet written.
-    pub reshape: Option<bool>,
-    /// A Checkpoint in this namespace to start from.
-    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
-    pub from: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum Engine {
-    #[default]
-    Files,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum StopSignal {
-    Term,
-    Int,
-    Hup,
-    Quit,
-    Usr1,
-    Usr2,
-    Urg,
-    Xcpu,
 }
 
 #[skip_serializing_none]
@@ -258,6 +210,16 @@ pub enum Failover {
 }
 
 impl JobSpec {
+    /// Whether its checkpoints hold its processes' memory.
+    pub fn saves_memory(&self) -> bool {
+        self.checkpoint.as_ref().is_some_and(|policy| policy.engine == Engine::Dmtcp)
+    }
+
+    /// How many checkpoints are kept.
+    pub fn generations_kept(&self) -> usize {
+        self.checkpoint.as_ref().and_then(|policy| policy.keep).unwrap_or(2).clamp(1, 16) as usize
+    }
+
     pub fn retry_limit(&self) -> u32 {
         self.retries.unwrap_or(5)
     }
@@ -270,22 +232,5 @@ impl JobSpec {
     /// Whether the job may run again from nothing after it has once started.
     pub fn may_start_over(&self) -> bool {
         self.restart != Some(Restart::Never) && self.work_dir.is_none()
-    }
-}
-
-impl CheckpointPolicy {
-    /// Whether the job can be asked to save and exit.
-    pub fn can_stop(&self) -> bool {
-        self.stop_signal.is_some() || self.stop_file.is_some()
-    }
-
-    /// Whether it may be reshaped at any moment, and not only at a commit.
-    pub fn reshapes_on_demand(&self) -> bool {
-        self.reshape
-            .map_or(self.can_stop(), |allowed| allowed && (self.can_stop() || self.crash_safe))
-    }
-
-    pub fn stop_timeout(&self) -> Duration {
-        self.stop_timeout.unwrap_or(Span::secs(120)).0
     }
 }

@@ -10,6 +10,8 @@
 pub mod checkpoint;
 pub mod ids;
 pub mod job;
+pub mod platform;
+pub mod policy;
 pub mod scheduling;
 pub mod selector;
 pub mod status;
@@ -20,6 +22,8 @@ pub mod validate;
 pub use checkpoint::*;
 pub use ids::*;
 pub use job::*;
+pub use platform::*;
+pub use policy::*;
 pub use scheduling::*;
 pub use selector::*;
 pub use status::*;

@@ -14,7 +14,7 @@ pub const MAX_ATTEMPTS: usize = 20;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct JobStatus {
-    /// Pending (in no batch queue yet), Queued, Running, Suspended (paused), Succeeded or Failed.
+    /// Pending (in no batch queue yet), Queued, Running, Suspended (paused, or by spec.suspend), Succeeded or Failed.
     #[serde(default)]
     pub phase: Phase,
     /// The generation of the spec that this status describes.
@@ -47,6 +47,9 @@ pub struct JobStatus {
     pub retries: u32,
     /// The last checkpoint held off the cluster, in this site's store.
     pub checkpoint: Option<Generation>,
+    /// Those before it that are kept too, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_checkpoints: Vec<Generation>,
     /// The input files, as they were read.
     pub inputs: Option<Snapshot>,
     /// The new and changed files, which `decent get` fetches.
@@ -102,6 +105,7 @@ pub enum Failure {
     Cancelled,
     Invalid,
     OutputsUncollected,
+    CheckpointsUnusable,
 }
 
 /// One submission to a batch system.
@@ -125,6 +129,8 @@ pub struct Attempt {
     pub why: String,
     /// The Checkpoint that it resumed from.
     pub restored_from: Option<String>,
+    /// Why a newer Checkpoint was passed over for that one.
+    pub passed_over: Option<String>,
     /// An earlier attempt had run but left no checkpoint, so this one began again from the start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub started_over: bool,
@@ -134,7 +140,10 @@ pub struct Attempt {
     pub ended_at: Option<Time>,
     /// Why it ended. Failed is the job's own error; Paused means that its time ran out after it
     /// had been paused; Interrupted, that the batch system cancelled, preempted or lost it; Reshaped,
-    /// that it was stopped at a checkpoint to change its size or to make way.
+    /// that it was stopped at a checkpoint to change its size or to make way; Vacated, that it
+    /// was stopped at one to be suspended or moved; Unfit, that these nodes could not take its
+    /// checkpoint; RestoreFailed, that the checkpoint would not start; EngineFailed, that DMTCP
+    /// died or hung.
     pub reason: Option<Ending>,
     /// More on why it ended.
     pub message: Option<String>,
@@ -149,7 +158,11 @@ pub enum Ending {
     NodeFailure,
     Interrupted,
     SetupFailed,
+    Unfit,
+    RestoreFailed,
+    EngineFailed,
     Reshaped,
+    Vacated,
     Withdrawn,
     Cancelled,
     ClusterLost,

@@ -1,6 +1,6 @@
 //! A Subsystem: one batch cluster, served by this site's agents or reached through a peer.
 
-use crate::{Condition, Name, Scheduling, Span, is_default};
+use crate::{Condition, Mebibytes, Name, Scheduling, Span, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -21,6 +21,14 @@ pub struct SubsystemSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub tenants: Vec<Tenant>,
+    /// Place no more jobs here. Those that are queued move if they can, and those that run go on.
+    /// On a peer's cluster this and `drain` apply to this site's jobs only.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cordon: bool,
+    /// The same, but queued jobs all leave, and running ones do so at a checkpoint. Those without
+    /// checkpoints run to their end.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drain: bool,
 }
 
 #[skip_serializing_none]
@@ -62,6 +70,25 @@ pub struct Profile {
     /// How jobs are sized and ordered.
     #[serde(default, skip_serializing_if = "is_default")]
     pub scheduling: Scheduling,
+    /// Where checkpoints are written, and how DMTCP is found.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoints: Checkpointing,
+    /// A command that takes a host's name and a line of shell, such as `[ssh, -o, BatchMode=yes]`.
+    /// If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub remote_shell: Vec<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Checkpointing {
+    /// Lines for a bash login shell that put DMTCP or MANA on PATH, such as `module load dmtcp`.
+    pub setup: Option<String>,
+    /// A directory on each node's own disk. The default is $TMPDIR, or else /tmp.
+    #[schemars(length(max = 1024), regex(pattern = r"^/[^\x00]*$"))]
+    pub scratch: Option<String>,
+    /// The most that one attempt's checkpoints may take in the agent's directory.
+    pub quota: Option<Mebibytes>,
 }
 
 #[skip_serializing_none]
@@ -138,6 +165,9 @@ pub struct SubsystemStatus {
     /// The software on offer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub software: Vec<String>,
+    /// The checkpoint engines, and the kinds of job under them, that have passed their tests.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub engines: Vec<String>,
     /// The measured speed of the link to its site, in MB/s. It is absent for this site's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_speed: Option<u32>,

@@ -67,6 +67,12 @@ as_string!(Mebibytes,
     }]
 );
 
+impl Mebibytes {
+    pub fn bytes(self) -> u64 {
+        self.0.saturating_mul(1 << 20)
+    }
+}
+
 impl FromStr for Mebibytes {
     type Err = ParseError;
 

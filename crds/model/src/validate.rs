@@ -1,7 +1,7 @@
 //! Checks on a spec that has not passed through our own apiserver, such as one from a peer, and
 //! the few that a schema cannot express.
 
-use crate::JobSpec;
+use crate::{JobSpec, Mpi, Patterns};
 use std::collections::BTreeSet;
 
 /// A field of a spec, and what is wrong with it.
@@ -63,6 +63,29 @@ pub fn job(spec: &JobSpec) -> Result<(), Invalid> {
     let stop_file = spec.checkpoint.as_ref().and_then(|policy| policy.stop_file.as_ref());
     let inside = stop_file.is_none_or(|path| is_inside(path.as_bytes()));
     check(inside, "checkpoint.stopFile", "leaves the work directory")?;
+    if let Some(policy) = &spec.checkpoint {
+        let lists = [
+            ("checkpoint.include", &policy.include),
+            ("checkpoint.exclude", &policy.exclude),
+            ("checkpoint.appendOnly", &policy.append_only),
+        ];
+        for (field, globs) in lists {
+            check(globs.len() <= 64 && Patterns::new(globs).is_ok(), field, "a glob is malformed")?;
+        }
+        let added = policy.memory.is_none() || resources.memory_per_node.is_some();
+        check(added, "checkpoint.memory", "needs resources.memoryPerNode")?;
+        check(spec.saves_memory() || policy.mpi.is_none(), "checkpoint.mpi", "is only for DMTCP")?;
+        check(
+            !spec.saves_memory() || !policy.can_stop(),
+            "checkpoint.engine",
+            "DMTCP takes no stopSignal or stopFile",
+        )?;
+        check(
+            policy.mpi != Some(Mpi::Mana) || spec.script.is_none(),
+            "checkpoint.mpi",
+            "MANA takes a command",
+        )?;
+    }
     let absolute =
         spec.work_dir.as_ref().is_none_or(|dir| dir.starts_with('/') && !dir.contains('\0'));
     check(absolute, "workDir", "is not an absolute path")
@@ -95,6 +118,9 @@ mod tests {
             (json!({"inputs": [input("/etc/passwd")]}), Some("inputs")),
             (json!({"inputs": [input("a"), input("a/b")]}), Some("inputs")),
             (json!({"checkpoint": {"stopFile": "../STOP"}}), Some("checkpoint.stopFile")),
+            (json!({"checkpoint": {"exclude": ["[a"]}}), Some("checkpoint.exclude")),
+            (json!({"checkpoint": {"memory": "1Gi"}}), Some("checkpoint.memory")),
+            (json!({"checkpoint": {"engine": "DMTCP", "mpi": "MANA"}}), Some("checkpoint.mpi")),
             (json!({"workDir": "here"}), Some("workDir")),
         ];
         for (extra, field) in cases {

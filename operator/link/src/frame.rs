@@ -12,6 +12,9 @@ pub enum Failure {
     /// It may work later. The request may or may not have been carried out.
     #[error("{0}")]
     Unavailable(String),
+    /// Stored data is missing or damaged.
+    #[error("{0}")]
+    Lost(String),
 }
 
 impl Failure {
@@ -33,7 +36,10 @@ impl From<std::io::Error> for Failure {
 impl From<decent_store::Error> for Failure {
     fn from(error: decent_store::Error) -> Self {
         match error {
-            decent_store::Error::Io { .. } if !error.is_not_found() => Self::unavailable(error),
+            _ if error.is_loss() => Self::Lost(error.to_string()),
+            decent_store::Error::Io { .. } | decent_store::Error::Quota { .. } => {
+                Self::unavailable(error)
+            }
             _ => Self::refused(error),
         }
     }
@@ -107,6 +113,7 @@ impl Frame {
             Ok(Reply { json, body }) => Self { tag: 0, json, body },
             Err(Failure::Refused(why)) => Self { tag: 1, json: Vec::new(), body: why.into() },
             Err(Failure::Unavailable(why)) => Self { tag: 2, json: Vec::new(), body: why.into() },
+            Err(Failure::Lost(why)) => Self { tag: 3, json: Vec::new(), body: why.into() },
         }
     }
 
@@ -115,6 +122,7 @@ impl Frame {
         match self.tag {
             0 => Ok(Reply { json: self.json, body: self.body }),
             1 => Err(Failure::Refused(why())),
+            3 => Err(Failure::Lost(why())),
             _ => Err(Failure::Unavailable(why())),
         }
     }

@@ -43,7 +43,12 @@ impl Origin {
             }
             let send = |chunk| async move {
                 let stored = in_store(store, move |store| store.stored_chunk(chunk)).await?;
-                self.call(Data::PutChunk(chunk), stored).await.map(drop)
+                let sent = self.call(Data::PutChunk(chunk), stored).await;
+                if let Err(Failure::Lost(_)) = sent {
+                    // The next checkpoint then stores it afresh.
+                    in_store(store, move |store| store.scrub_chunk(chunk)).await?;
+                }
+                sent.map(drop)
             };
             stream::iter(missing.clone())
                 .map(send)

@@ -12,6 +12,10 @@ pub struct Facts {
     pub out_of_time: bool,
     /// It was stopped for the planner, and its checkpoint has been taken.
     pub reshaped: bool,
+    /// It was a person who wanted that.
+    pub vacated: bool,
+    /// The engine has ended the job, or cannot go on with it.
+    pub trouble: Option<(Ending, String)>,
     /// It lost some of its time to a pause for want of a lease.
     pub was_paused: bool,
     /// The agent said stop.
@@ -29,9 +33,9 @@ impl Facts {
     }
 
     pub fn judge(&self) -> RunEnd {
-        let own_exit = self
-            .exit_code
-            .filter(|_| !self.is_disturbed() && !self.asked_to_stop && !self.reshaped);
+        let own_exit = self.exit_code.filter(|_| {
+            !self.is_disturbed() && !self.asked_to_stop && !self.reshaped && self.trouble.is_none()
+        });
         let (ending, message) = match own_exit {
             Some(0) => (Ending::Succeeded, "the job exited with code 0".to_owned()),
             Some(code) => (Ending::Failed, format!("the job exited with code {code}")),
@@ -42,6 +46,11 @@ impl Facts {
             None if self.missing_nodes > 0 => (
                 Ending::NodeFailure,
                 format!("{} of the job's nodes stopped answering", self.missing_nodes),
+            ),
+            None if let Some(trouble) = &self.trouble => trouble.clone(),
+            None if self.reshaped && self.vacated => (
+                Ending::Vacated,
+                "the job was stopped at a checkpoint, to be suspended or moved".to_owned(),
             ),
             None if self.reshaped => (
                 Ending::Reshaped,
@@ -88,6 +97,14 @@ mod tests {
                 ),
                 (Facts { asked_to_stop: true, ..exited.clone() }, Ending::Interrupted),
                 (Facts { reshaped: true, ..exited.clone() }, Ending::Reshaped),
+                (Facts { reshaped: true, vacated: true, ..exited.clone() }, Ending::Vacated),
+                (
+                    Facts {
+                        trouble: Some((Ending::EngineFailed, String::new())),
+                        ..exited.clone()
+                    },
+                    Ending::EngineFailed,
+                ),
                 (Facts { missing_nodes: 1, ..exited.clone() }, Ending::NodeFailure),
                 (Facts { interrupted: true, ..exited.clone() }, Ending::Interrupted),
                 (Facts { dismissed: true, ..exited.clone() }, Ending::Cancelled),

@@ -3,10 +3,12 @@
 //! Each has one writer and is replaced whole. Any of them may be seen late.
 
 use crate::lease::Grant;
-use decent_model::{Ending, Generation, JobSpec, Name, PlacementId, Snapshot};
-use decent_scheduler::plan::Plan;
+use decent_model::{
+    Ability, Checkpointing, Ending, Generation, JobSpec, Name, PlacementId, Platform, Snapshot,
+};
+use decent_scheduler::{interval::Record, plan::Plan};
 use serde::{Deserialize, Serialize};
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 pub const FORMAT: u32 = 1;
 
@@ -18,6 +20,11 @@ pub const ANSWER_FILE: &str = "answer.json";
 pub const LOG_FILE: &str = "log";
 /// The run's own checkpoints.
 pub const STORE_DIR: &str = "store";
+
+/// A `Vec<(Ability, RunSpec)>`: the trials that `decent-ckpt doctor` is to make.
+pub const TRIALS_FILE: &str = "trials.json";
+/// Its [`Findings`].
+pub const FINDINGS_FILE: &str = "findings.json";
 
 /// A [`RunSpec`], written by the agent before it submits, and again before each resize.
 pub fn spec_file(revision: u32) -> String {
@@ -32,10 +39,16 @@ pub struct RunSpec {
     pub job: JobSpec,
     pub plan: Plan,
     pub work_dir: PathBuf,
-    /// The store that holds the files to start from, and those files.
-    pub source: Option<(PathBuf, Snapshot)>,
-    /// Set if those files are a checkpoint.
+    /// The checkpoint to start from, and the store that holds it.
     pub resumes: Option<Generation>,
+    pub source: PathBuf,
+    /// The job's inputs, and their store.
+    pub inputs: Option<(PathBuf, Snapshot)>,
+    /// The work directory of the attempt before, and whether all of its processes are surely gone.
+    pub earlier_work: Option<(PathBuf, bool)>,
+    pub checkpointing: Checkpointing,
+    /// The failures and costs that the cluster has shown.
+    pub record: Record,
     /// The highest checkpoint number so far.
     pub generations: u32,
     pub env: Vec<(String, String)>,
@@ -44,7 +57,10 @@ pub struct RunSpec {
     /// A command that runs its arguments once on each node, joined to its standard input and
     /// output. It is empty for one node.
     pub on_each_node: Vec<String>,
-    /// A shell command that fails with status 1 if the batch system is ending the allocation.
+    /// In its place: a remote shell, and a line of shell that prints the allocation's nodes.
+    pub remote_shell: Option<(Vec<String>, String)>,
+    /// A shell command that fails with status 1 if the batch system is ending the allocation, and 2
+    /// if it has given notice.
     pub still_allocated: Option<String>,
     pub heartbeat: Duration,
     /// The sidecar creates this file after it writes its state, so that the agent need watch only
@@ -87,6 +103,10 @@ pub struct Answer {
     pub revision: u32,
     /// Take a checkpoint and end the run. If the checkpoint fails, carry on.
     pub reshape: bool,
+    /// The same, for a person's sake, so by whatever means the job has.
+    pub vacate: bool,
+    /// The batch system will soon take the allocation away.
+    pub preempted: bool,
     /// At the end, keep the allocation for a moment, or until told to stop.
     pub linger: bool,
 }
@@ -95,4 +115,18 @@ impl Answer {
     pub fn stop() -> Self {
         Self { stop: true, ..Self::default() }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    pub trials: BTreeMap<Ability, Finding>,
+    pub platform: Option<Platform>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Finding {
+    Passed,
+    /// What it needs is not installed.
+    Absent(String),
+    Failed(String),
 }

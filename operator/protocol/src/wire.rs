@@ -92,7 +92,38 @@ pub struct Cluster {
     pub name: Name,
     pub load: Result<Load, String>,
     pub software: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub door: Door,
     pub seats: Vec<Seat>,
+}
+
+/// Whether a cluster's administrators want jobs there.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub enum Door {
+    #[default]
+    Open,
+    Cordoned,
+    Draining,
+}
+
+impl Door {
+    pub fn of(spec: &SubsystemSpec) -> Self {
+        match (spec.drain, spec.cordon) {
+            (true, _) => Self::Draining,
+            (false, true) => Self::Cordoned,
+            (false, false) => Self::Open,
+        }
+    }
+
+    pub fn why_shut(self) -> Option<&'static str> {
+        match self {
+            Self::Open => None,
+            Self::Cordoned => Some("it is cordoned"),
+            Self::Draining => Some("it is being drained"),
+        }
+    }
 }
 
 /// The neighbour's namespaces that one agent serves.
@@ -122,6 +153,9 @@ pub struct Offer {
     pub eager: bool,
     pub inputs: Option<Snapshot>,
     pub checkpoint: Option<Generation>,
+    /// Those to fall back on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier: Vec<Generation>,
 }
 
 impl Offer {
@@ -223,6 +257,8 @@ pub enum Order {
     Continue,
     /// Give the job back if it is only queued.
     Withdraw,
+    /// The same, but if it runs, stop it at a checkpoint first. It runs on until it has one.
+    Vacate,
     /// Stop the job and give it back.
     Return,
     /// Stop the job and deliver its outputs.

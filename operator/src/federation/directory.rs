@@ -6,7 +6,7 @@ use decent_link::{Failure, Link, identity::Trust};
 use decent_model::*;
 use decent_protocol::{
     lease::Moment,
-    wire::{Advert, Cluster, Seat},
+    wire::{Advert, Cluster, Door, Seat},
 };
 use decent_scheduler::load::Load;
 use std::{
@@ -226,6 +226,7 @@ impl Directory {
                     .iter()
                     .map(|software| software.name.clone())
                     .collect(),
+                door: Door::of(&known.spec),
                 seats: self.tenants(name, site).map(seat).collect(),
             };
             (*site == self.site || !cluster.seats.is_empty()).then_some(cluster)
@@ -264,6 +265,12 @@ impl Directory {
                 named.site, self.site
             )
         })
+    }
+
+    /// The stricter of what this site and the cluster's own say.
+    pub fn door(&self, name: &Name) -> Door {
+        let ours = self.subsystems.get(name).map(|known| Door::of(&known.spec));
+        ours.max(self.cluster(name).ok().map(|cluster| cluster.door)).unwrap_or_default()
     }
 
     /// For counting our own sends until the next figures arrive.
@@ -313,7 +320,7 @@ impl Directory {
     pub fn outline(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         for (name, known) in &self.subsystems {
-            (name, &known.labels).hash(&mut hasher);
+            (name, &known.labels, self.door(name)).hash(&mut hasher);
             let cluster = self.cluster(name).map(|cluster| {
                 let seats: Vec<_> =
                     cluster.seats.iter().map(|seat| (&seat.namespaces, &seat.host)).collect();
@@ -322,7 +329,7 @@ impl Directory {
                     load.nodes.groups().iter().for_each(|group| {
                         *kinds.entry(group.whole).or_default() += u64::from(group.count)
                     });
-                    (kinds, load.limits, load.speed)
+                    (kinds, load.limits, load.speed, &load.abilities)
                 });
                 (seats, load, &cluster.software)
             });

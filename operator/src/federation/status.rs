@@ -4,8 +4,11 @@ use super::Directory;
 use crate::{api, site::Site};
 use decent_crds::Subsystem;
 use decent_link::now;
-use decent_model::{Condition, ConditionKind, Name, SubsystemStatus, Time};
-use decent_protocol::{lease::Moment, wire::brief};
+use decent_model::{Ability, Condition, ConditionKind, Name, SubsystemStatus, Time};
+use decent_protocol::{
+    lease::Moment,
+    wire::{Door, brief},
+};
 use std::{collections::HashMap, time::Duration};
 
 const FIGURES_INTERVAL: Duration = Duration::from_secs(30);
@@ -23,7 +26,13 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
         Ok((_, seats)) if !seats.is_empty() && seats.iter().all(|seat| seat.host.is_none()) => {
             ("NoAgent", "no agent that serves this site is connected")
         }
-        Ok(_) => ("Ready", ""),
+        Ok(_) => match directory.door(name) {
+            Door::Open => ("Ready", ""),
+            Door::Cordoned => ("Cordoned", "it takes no new jobs"),
+            Door::Draining => {
+                ("Draining", "it takes no new jobs, and those that it has are leaving")
+            }
+        },
     };
     let ready = (ConditionKind::Ready, reason == "Ready");
     let speed = known.spec.peer.as_ref().and_then(|peer| directory.peers.get(&peer.site)?.speed);
@@ -34,6 +43,11 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
         }),
         queued_jobs: load.map_or(0, |load| load.queued_jobs),
         software: cluster.as_ref().map(|cluster| cluster.software.clone()).unwrap_or_default(),
+        engines: load
+            .iter()
+            .flat_map(|load| &load.abilities.passed)
+            .map(Ability::to_string)
+            .collect(),
         link_speed: speed.map(|speed| (speed / 1e6).ceil() as u32),
         conditions: vec![Condition::after(
             &known.status.conditions,
@@ -58,7 +72,10 @@ pub async fn keep_written(site: &Site) {
                 let settled = new.conditions[0].reason == "Ready" || at.mono > started + GRACE;
                 let rested =
                     written.get(name).is_none_or(|&last| at.mono > last + FIGURES_INTERVAL);
-                settled && (old.conditions != new.conditions || old != new && rested)
+                settled
+                    && (old.conditions != new.conditions
+                        || old.engines != new.engines
+                        || old != new && rested)
             };
             let all = directory.subsystems.iter().filter_map(|(name, known)| {
                 Some((name, known, describe(&directory, name, at.wall)?))

@@ -1,12 +1,12 @@
 //! The site's store: a shelf of files for each job, kept for a while after the Job is deleted.
 
-use super::{catalogue, table::Tracked};
-use crate::site::Site;
+use super::{bucket::Bucket, catalogue, table::Tracked};
+use crate::{Settings, site::Site};
 use decent_crds::access::LogFile;
 use decent_link::{blocking, lock, now};
 use decent_model::{JobStatus, Name, Time};
 use decent_store::{
-    At, Result, Store,
+    At, Quota, Result, Store,
     disk::{self, Outlives},
 };
 use serde::{Deserialize, Serialize};
@@ -14,17 +14,24 @@ use std::{
     collections::HashMap,
     fs::File,
     os::unix::fs::FileExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 const FORMAT: u32 = 1;
 const RECORD_FILE: &str = "record.json";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// How often the chunks of unfinished jobs are checked. A later checkpoint that shares a damaged one
+/// would be damaged too, but one that is missing is sent again.
+const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
+/// Names the bucket that the shelves' objects are in, if they are.
+const BUCKET_FILE: &str = "bucket.json";
 
 pub struct Archive {
     root: PathBuf,
+    bucket: Option<Bucket>,
+    quota: Option<Arc<Quota>>,
     /// The shelves of Jobs that no longer exist, by UID.
     deleted: Mutex<HashMap<Name, Label>>,
 }
@@ -57,11 +64,11 @@ impl Record {
 }
 
 #[derive(Clone)]
-pub struct Shelf(PathBuf);
+pub struct Shelf(PathBuf, Store);
 
 impl Shelf {
     pub fn store(&self) -> Store {
-        Store::new(self.0.join("objects"))
+        self.1.clone()
     }
 
     pub fn log(&self, placement: u32, run: u32) -> PathBuf {
@@ -125,12 +132,40 @@ impl Shelf {
 }
 
 impl Archive {
-    pub fn new(store: &Path) -> Self {
-        Self { root: store.join("jobs"), deleted: Mutex::default() }
+    pub async fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let (root, marker) = (settings.store.join("jobs"), settings.store.join(BUCKET_FILE));
+        let before: Option<String> = disk::read_versioned(&marker, FORMAT)?.flatten();
+        if before != settings.s3 {
+            // Every checkpoint would seem to be lost.
+            anyhow::ensure!(
+                disk::list(&root)?.is_empty(),
+                "the store's objects are in {}, and not in {}; docs/sites.md says how to move them",
+                before.as_deref().unwrap_or("its directory"),
+                settings.s3.as_deref().unwrap_or("its directory")
+            );
+        }
+        let bucket = match &settings.s3 {
+            Some(url) => Some(Bucket::open(url).await?),
+            None => None,
+        };
+        disk::write_versioned(&marker, FORMAT, &settings.s3, Outlives::PowerCut)?;
+        let [each, all] = [settings.job_quota, settings.store_quota]
+            .map(|limit| limit.map(|limit| limit.bytes()));
+        Ok(Self {
+            root,
+            bucket,
+            quota: Quota::new(each, all).map(Arc::new),
+            deleted: Mutex::default(),
+        })
     }
 
     pub fn shelf(&self, uid: &Name) -> Shelf {
-        Shelf(self.root.join(&**uid))
+        let dir = self.root.join(&**uid);
+        let store = match &self.bucket {
+            Some(bucket) => Store::in_place(bucket.folder(uid, dir.clone())),
+            None => Store::new(dir.join("objects")),
+        };
+        Shelf(dir, store.limited(self.quota.clone()))
     }
 
     pub fn has_namespace(&self, namespace: &Name) -> bool {
@@ -174,11 +209,38 @@ pub fn deleted(site: &Arc<Site>, job: &Tracked) {
 }
 
 pub async fn keep_swept(site: Arc<Site>) {
+    let mut scrubbed = Instant::now();
     loop {
+        if scrubbed.elapsed() > SCRUB_INTERVAL.min(site.settings.retention.0) {
+            scrubbed = Instant::now();
+            scrub(&site).await;
+        }
         if let Err(error) = sweep(&site).await {
             tracing::warn!(%error, "cannot sweep the store");
         }
         tokio::time::sleep(SWEEP_INTERVAL.min(site.settings.retention.0 / 2)).await;
+    }
+}
+
+async fn scrub(site: &Site) {
+    let is_at_stake = |job: &Tracked| {
+        job.owner.recorded().checkpoint.is_some() && !job.owner.recorded().phase.is_final()
+    };
+    let uids: Vec<Name> = site
+        .origin
+        .table()
+        .jobs
+        .values()
+        .filter(|job| is_at_stake(job))
+        .map(|job| job.uid.clone())
+        .collect();
+    for uid in uids {
+        let store = site.origin.archive.shelf(&uid).store();
+        match blocking(move || store.scrub()).await {
+            Ok(0) => {}
+            Ok(chunks) => tracing::error!(%uid, chunks, "removed damaged chunks from the store"),
+            Err(error) => tracing::warn!(%uid, %error, "cannot check the store"),
+        }
     }
 }
 
@@ -189,6 +251,10 @@ async fn sweep(site: &Arc<Site>) -> anyhow::Result<()> {
         .iter()
         .filter_map(|(name, _)| name.parse::<Name>().ok())
     {
+        let store = origin.archive.shelf(&uid).store();
+        if origin.archive.quota.is_some() {
+            blocking(move || store.account()).await?;
+        }
         let exists =
             |table: &super::Table| table.jobs.contains_key(&uid) || table.unreadable.contains(&uid);
         if exists(&origin.table()) {
@@ -209,7 +275,8 @@ async fn sweep(site: &Arc<Site>) -> anyhow::Result<()> {
             now().wall.0 - since.0 > site.settings.retention.0.as_secs() as i64
         }) {
             catalogue::expire(site, &uid).await?;
-            blocking(move || disk::remove_tree(&shelf.0)).await?;
+            blocking(move || shelf.1.retain(&[], &[]).and_then(|()| disk::remove_tree(&shelf.0)))
+                .await?;
             lock(&origin.archive.deleted).remove(&uid);
         }
     }
@@ -236,7 +303,7 @@ mod tests {
     #[test]
     fn pages_of_a_log_may_be_repeated_or_come_too_soon() {
         let dir = tempfile::tempdir().unwrap();
-        let shelf = Shelf(dir.path().join("job"));
+        let shelf = Shelf(dir.path().join("job"), Store::new(dir.path()));
         let pages = [(0, "abc"), (0, "abc"), (9, "z"), (2, "cde"), (0, "a")];
         assert_eq!(
             pages.map(|(offset, page)| shelf.append_log((10, 1), offset, page.as_bytes()).unwrap()),

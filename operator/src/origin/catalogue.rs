@@ -25,7 +25,6 @@ use tokio::sync::{Notify, watch};
 
 /// Marks the objects that the operator made, and so may remove.
 const AUTOMATIC_LABEL: &str = "decentsched.io/automatic";
-const GENERATIONS_KEPT: usize = 2;
 
 /// A namespace, and a Job's name in it.
 type JobName = (Name, String);
@@ -170,7 +169,10 @@ async fn reconcile(site: &Arc<Site>, job: &JobName) -> Result<()> {
     if let Some(generation) =
         record.status.checkpoint.as_ref().filter(|generation| generation.number > 0)
     {
-        list_generation(site, job, &uid, generation).await?;
+        list_generation(site, job, &uid, (generation, 1 + record.status.earlier_checkpoints.len()))
+            .await?;
+    }
+    if record.status.checkpoint.is_some() || !record.status.phase.is_final() {
         prune(site, job, &uid).await?;
     }
     if record.status.checkpoint.is_some() || record.status.outputs.is_some() {
@@ -260,7 +262,7 @@ async fn list_generation(
     site: &Site,
     job: &JobName,
     uid: &Name,
-    generation: &Generation,
+    (generation, kept): (&Generation, usize),
 ) -> Result<()> {
     let (catalogue, api) =
         (&site.origin.catalogue, Api::<Checkpoint>::namespaced(site.client.clone(), &job.0));
@@ -287,7 +289,7 @@ async fn list_generation(
     automatic.sort_by_key(|item| {
         std::cmp::Reverse(item.generation_of(uid).map(|generation| generation.number))
     });
-    for item in automatic.iter().skip(GENERATIONS_KEPT) {
+    for item in automatic.iter().skip(kept) {
         delete(site, job, item).await?;
     }
     Ok(())

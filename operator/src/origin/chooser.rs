@@ -6,6 +6,7 @@ use decent_model::*;
 use decent_protocol::{
     lease::{Moment, SHORTEST_LEASE},
     owner::{Choice, Obstacle, Refusal, Stall, Surroundings},
+    wire::Door,
 };
 use decent_scheduler::{
     dispatch::{self, Appraisal},
@@ -83,7 +84,7 @@ impl<'a> Chooser<'a> {
         &'s self,
         subsystem: &'s Name,
         refusals: &[Refusal],
-        past: Past,
+        past: Option<&Generation>,
     ) -> Result<Opening<'s>, (Bar, String)> {
         let spec = &self.wishes.spec;
         let cluster =
@@ -107,6 +108,9 @@ impl<'a> Chooser<'a> {
                 format!("it does not offer the software {missing:?}"),
             ));
         }
+        if let Some(why) = self.directory.door(subsystem).why_shut() {
+            return Err((Bar::NoClusterReady, why.into()));
+        }
         let host = seats
             .find_map(|seat| seat.host.as_ref())
             .ok_or((Bar::NoClusterReady, "its agent is not connected".to_owned()))?;
@@ -114,7 +118,9 @@ impl<'a> Chooser<'a> {
             .load
             .as_ref()
             .map_err(|why| (Bar::NoClusterReady, decent_protocol::wire::brief(why)))?;
-        let choices = Choices::of(spec, load, past).map_err(|why| (Bar::NoClusterFits, why))?;
+        let choices =
+            Choices::resuming(spec, load, progress(past), past.and_then(|it| it.memory.as_deref()))
+                .map_err(|why| (Bar::NoClusterFits, why))?;
         match refusals.iter().find(|refusal| refusal.subsystem == *subsystem) {
             Some(refusal) => Err((Bar::Refused, refusal.message.clone())),
             None => Ok(Opening { subsystem, host, load, choices }),
@@ -126,7 +132,7 @@ impl<'a> Chooser<'a> {
         &'s self,
         pinned: Option<&'s Name>,
         refusals: &[Refusal],
-        past: Past,
+        past: Option<&Generation>,
     ) -> Vec<Opening<'s>> {
         let all = self
             .allowed(pinned)
@@ -144,11 +150,33 @@ impl<'a> Chooser<'a> {
             .filter(|_| self.wishes.spec.work_dir.is_some() && status.started_at.is_some())
     }
 
-    fn stall(&self, pinned: Option<&Name>, refusals: &[Refusal]) -> Stall {
+    /// Where a person has asked that the job go next.
+    fn destination(&self, status: &JobStatus) -> Option<&Name> {
+        self.wishes
+            .migration
+            .as_ref()
+            .filter(|(from, _)| *from == status.placements)
+            .map(|(_, to)| to)
+    }
+
+    /// An error says why the job cannot go there.
+    fn way_to(&self, to: &Name, status: &JobStatus, refusals: &[Refusal]) -> Result<(), String> {
+        if !self.allowed(self.pinned(status)).contains(&to) {
+            return Err("the job's placement or workDir does not allow it".into());
+        }
+        self.opening(to, refusals, status.checkpoint.as_ref()).map(drop).map_err(|(_, why)| why)
+    }
+
+    fn stall(
+        &self,
+        pinned: Option<&Name>,
+        refusals: &[Refusal],
+        past: Option<&Generation>,
+    ) -> Stall {
         let bars: Vec<_> = self
             .allowed(pinned)
             .into_iter()
-            .filter_map(|name| Some((name, self.opening(name, refusals, Past::default()).err()?)))
+            .filter_map(|name| Some((name, self.opening(name, refusals, past).err()?)))
             .collect();
         let reason = match bars.iter().map(|(_, (bar, _))| *bar).max() {
             Some(Bar::Refused) => "Refused",
@@ -239,7 +267,7 @@ fn bytes_to_deliver(inputs: Option<Snapshot>, checkpoint: Option<&Generation>) -
         .saturating_add(checkpoint.map_or(0, |generation| generation.snapshot.bytes))
 }
 
-fn past(checkpoint: Option<&Generation>) -> Past {
+fn progress(checkpoint: Option<&Generation>) -> Past {
     Past {
         done: checkpoint.map(|generation| generation.progress).unwrap_or_default(),
         ..Past::default()
@@ -261,13 +289,16 @@ impl Surroundings for Chooser<'_> {
         }
 
         let pinned = self.pinned(status);
-        let past = past(checkpoint.as_ref());
+        let past = checkpoint.as_ref();
+        // Once the job is off its cluster, it is not kept waiting for one that has since closed.
+        let pinned = pinned
+            .or(self.destination(status).filter(|to| self.way_to(to, status, refusals).is_ok()));
         let openings = self.openings(pinned, refusals, past);
         let appraisals =
             self.appraise(&openings, bytes_to_deliver(inputs, checkpoint.as_ref()), None);
         let ranking: Vec<usize> = dispatch::ranking(&appraisals).collect();
         let &best =
-            ranking.first().ok_or_else(|| Obstacle::Stalled(self.stall(pinned, refusals)))?;
+            ranking.first().ok_or_else(|| Obstacle::Stalled(self.stall(pinned, refusals, past)))?;
         let (winner, won) = (&openings[best], &appraisals[best]);
         let ranked = ranking.iter().map(|&at| {
             let lost = (at != best)
@@ -283,7 +314,10 @@ impl Surroundings for Chooser<'_> {
         let had_choice = self.wishes.spec.shapes.len() > 1 || self.allowed(pinned).len() > 1;
         let candidates =
             ranked.chain(barred).take(if had_choice { MAX_CANDIDATES } else { 0 }).collect();
-        let why = reasons::chosen(winner, won, openings.len());
+        let why = match self.destination(status) == Some(winner.subsystem) {
+            true => format!("it was asked to migrate to {}", winner.subsystem),
+            false => reasons::chosen(winner, won, openings.len()),
+        };
         let (subsystem, host, demand) =
             (winner.subsystem.clone(), winner.host.clone(), winner.choices.demands[won.best]);
         if let Some(load) = self.directory.load_mut(&host) {
@@ -293,11 +327,11 @@ impl Surroundings for Chooser<'_> {
         Ok(Choice { subsystem, host, lease, witness, why, candidates, inputs, checkpoint })
     }
 
-    fn has_alternative(&self, placement: &Placement) -> bool {
+    fn has_alternative(&self, status: &JobStatus, placement: &Placement) -> bool {
         let others = self
             .allowed(None)
             .into_iter()
-            .filter_map(|name| self.opening(name, &[], Past::default()).ok());
+            .filter_map(|name| self.opening(name, &[], status.checkpoint.as_ref()).ok());
         others.into_iter().any(|opening| {
             *opening.host != placement.host && !self.directory.is_shunned(opening.host, self.now)
         })
@@ -310,7 +344,7 @@ impl Surroundings for Chooser<'_> {
         refusals: &[Refusal],
     ) -> bool {
         let checkpoint = status.checkpoint.as_ref();
-        let openings = self.openings(self.pinned(status), refusals, past(checkpoint));
+        let openings = self.openings(self.pinned(status), refusals, checkpoint);
         match openings.iter().position(|opening| *opening.subsystem == placement.subsystem) {
             // A move would throw away whatever of its files has been delivered.
             Some(_) if status.phase != Phase::Queued => false,
@@ -325,6 +359,22 @@ impl Surroundings for Chooser<'_> {
             }
             // Its cluster no longer fits it, admits it, or is allowed by it.
             None => !openings.is_empty() && self.is_reachable(placement),
+        }
+    }
+
+    fn is_called_away(
+        &self,
+        status: &JobStatus,
+        placement: &Placement,
+        refusals: &[Refusal],
+    ) -> Result<bool, Stall> {
+        let draining = self.directory.door(&placement.subsystem) == Door::Draining;
+        match self.destination(status).filter(|to| !draining && **to != placement.subsystem) {
+            None => Ok(draining),
+            Some(to) => self.way_to(to, status, refusals).map(|()| true).map_err(|why| Stall {
+                reason: "CannotMigrate",
+                message: format!("the job stays where it is, since it cannot go to {to}: {why}"),
+            }),
         }
     }
 

@@ -177,7 +177,7 @@ fn send(site: &Arc<Site>, job: &Tracked, next: &Next) {
                 Err(Failure::Refused(why)) => {
                     update(&site, &uid, |job| job.owner.offer_refused(number, &why, now().mono))
                 }
-                Err(Failure::Unavailable(_)) => {}
+                Err(Failure::Unavailable(_) | Failure::Lost(_)) => {}
             }
         });
     }

@@ -23,6 +23,9 @@ fn between(before: &JobStatus, after: &JobStatus) -> Vec<(String, String)> {
             ending @ (Ending::NodeFailure
             | Ending::Interrupted
             | Ending::SetupFailed
+            | Ending::Unfit
+            | Ending::RestoreFailed
+            | Ending::EngineFailed
             | Ending::ClusterLost
             | Ending::Paused),
         ) = attempt.reason
@@ -38,6 +41,10 @@ fn between(before: &JobStatus, after: &JobStatus) -> Vec<(String, String)> {
             ));
         }
     }
+    let passed_over =
+        |status: &JobStatus| status.attempts.last().and_then(|attempt| attempt.passed_over.clone());
+    let why = passed_over(after).filter(|_| passed_over(before) != passed_over(after));
+    events.extend(why.map(|why| ("CheckpointPassedOver".into(), why)));
     for kind in [ConditionKind::Stalled, ConditionKind::CheckpointsFailing] {
         let new = after
             .holding(kind)

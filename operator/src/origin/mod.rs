@@ -5,6 +5,7 @@
 //! reports on a Job that is gone is told to forget it.
 
 pub mod archive;
+mod bucket;
 mod catalogue;
 mod chooser;
 mod drive;
@@ -31,7 +32,6 @@ use decent_protocol::lease::Moment;
 use kube::{Api, runtime::watcher};
 use std::{
     collections::HashMap,
-    path::Path,
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -58,10 +58,10 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn new(store: &Path, restoring: bool) -> Self {
+    pub fn new(archive: Archive, restoring: bool) -> Self {
         Self {
             table: Mutex::default(),
-            archive: Archive::new(store),
+            archive,
             catalogue: catalogue::Catalogue::default(),
             ready: watch::Sender::default(),
             restoring,

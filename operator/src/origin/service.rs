@@ -1,6 +1,6 @@
 //! An origin's answers to agents: verdicts on their reports, and its jobs' files.
 
-use super::{drive, table::Table};
+use super::{catalogue, drive, table::Table};
 use crate::site::Site;
 use decent_link::{
     Failure, Reply, blocking, now,
@@ -11,6 +11,7 @@ use decent_protocol::{
     owner::Owner,
     wire::{Data, MAX_BATCH, Report, SignedTicket, Terms, Ticket, ToOrigin, Verdict},
 };
+use decent_store::{Manifest, Store};
 use std::sync::Arc;
 
 /// `from` has been vouched for by its own site.
@@ -117,11 +118,24 @@ async fn files(
             in_store(&store, move |store| store.stored_chunk(digest)).await.map(Reply::bytes)
         }
         Data::PutChunk(digest) => {
-            Reply::of(&in_store(&store, move |store| store.admit_chunk(digest, &body)).await?)
+            let admitted = in_store(&store, move |store| store.admit_chunk(digest, &body)).await;
+            // Chunks of a checkpoint that never arrived whole may be taking the room.
+            if let Some(job) = origin.table().jobs.get(&id.uid).filter(|_| admitted.is_err()) {
+                catalogue::review(site, &job.namespace, &job.name);
+            }
+            Reply::of(&admitted?)
         }
         Data::PutManifest(digest) => {
-            let mut missing = arriving.lock().await;
-            *missing = in_store(&store, move |store| store.admit_manifest(digest, &body)).await?;
+            let mut arriving = arriving.lock().await;
+            let admit = move |store: &Store| {
+                Ok((
+                    Manifest::decode(digest, &body)?.chunks(),
+                    store.admit_manifest(digest, &body)?,
+                ))
+            };
+            let (chunks, missing) = in_store(&store, admit).await?;
+            // A transfer that is cut keeps all that it has brought so far.
+            *arriving = chunks.into_iter().filter(|_| !missing.is_empty()).collect();
             if let Some(job) = origin.table().jobs.get_mut(&id.uid).filter(|_| missing.is_empty()) {
                 job.hold(digest);
             }

@@ -1,7 +1,7 @@
 //! The Jobs of this site, in memory, with their timers.
 
 use super::inputs::Start;
-use decent_crds::{Job, LOST_ANNOTATION};
+use decent_crds::{Job, LOST_ANNOTATION, MIGRATE_ANNOTATION};
 use decent_model::{Digest, JobSpec, JobStatus, Name, Snapshot};
 use decent_protocol::{
     lease::Moment,
@@ -37,6 +37,8 @@ pub struct Wishes {
     pub spec: JobSpec,
     pub generation: i64,
     declared_lost: Option<u32>,
+    /// A placement to leave, and the Subsystem for the one after it.
+    pub migration: Option<(u32, Name)>,
     pub on_hold: bool,
 }
 
@@ -50,12 +52,15 @@ pub enum Writing {
 
 impl Wishes {
     pub fn of(job: Job, on_hold: bool) -> Self {
-        let declared_lost =
-            job.metadata.annotations.and_then(|all| all.get(LOST_ANNOTATION)?.trim().parse().ok());
+        let note = |name| Some(job.metadata.annotations.as_ref()?.get(name)?.trim());
+        let declared_lost = note(LOST_ANNOTATION).and_then(|number| number.parse().ok());
+        let migration = note(MIGRATE_ANNOTATION).and_then(|note| note.split_once(':'));
+        let migration = migration.and_then(|(from, to)| from.parse().ok().zip(to.parse().ok()));
         Self {
             spec: job.spec,
             generation: job.metadata.generation.unwrap_or(0),
             declared_lost,
+            migration,
             on_hold,
         }
     }
@@ -78,6 +83,7 @@ fn snapshots(status: &JobStatus) -> impl Iterator<Item = Snapshot> {
     ]
     .into_iter()
     .flatten()
+    .chain(status.earlier_checkpoints.iter().map(|generation| generation.snapshot))
 }
 
 impl Tracked {

@@ -6,6 +6,7 @@
 
 mod batch;
 pub mod check;
+pub mod failures;
 mod federation;
 pub mod figures;
 pub mod generate;

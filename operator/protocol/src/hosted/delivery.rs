@@ -46,8 +46,10 @@ impl Hosted {
             .entry
             .checkpoint
             .as_ref()
-            .filter(|_| self.entry.generations > self.entry.offer.generations);
-        ours.filter(|&ours| self.delivery.checkpoint.as_ref() != Some(ours))
+            .filter(|ours| ours.number > self.entry.offer.generations);
+        ours.filter(|ours| {
+            self.delivery.checkpoint.as_ref().is_none_or(|held| held.number < ours.number)
+        })
     }
 
     /// The next parcel, if one is due. Answer it with [`Self::delivered`].
@@ -78,6 +80,17 @@ impl Hosted {
                 delivery.backoff = Backoff::default();
             }
             Err(cause) => delivery.backoff.fail(cause, now),
+        }
+    }
+
+    /// The parcel's checkpoint is damaged in this cluster's store, so it will never go.
+    pub fn spoilt(&mut self, why: String, now: Moment) {
+        let number = self.delivery.oldest_needed();
+        self.delivered(Err(why.clone()), now);
+        // While the job runs, its next checkpoint takes that one's place.
+        if self.entry.run.is_none() && number == self.entry.checkpoint.as_ref().map(|it| it.number)
+        {
+            self.fall_back(&why);
         }
     }
 

@@ -5,6 +5,7 @@
 
 mod counsel;
 mod delivery;
+mod fallback;
 mod runs;
 
 pub use counsel::{Advice, Cluster, Resizing, Standing, Want};
@@ -60,6 +61,8 @@ pub enum Done {
     /// The run has neither.
     Misshapen,
     Collected(Option<Snapshot>),
+    /// The checkpoint to start from is damaged, here and at the origin.
+    Lost(String),
     /// It may work if tried again.
     Failed(String),
     /// This cluster will not run the job.
@@ -91,12 +94,24 @@ pub struct Entry {
     /// The highest run number so far.
     pub runs: u32,
     pub run: Option<Run>,
-    past: Vec<Attempt>,
+    pub past: Vec<Attempt>,
     /// The latest run that was allowed to start.
     launched: Option<u32>,
+    /// The latest that may have had the job's files.
+    #[serde(default, skip_serializing_if = "is_default")]
+    worked: Option<u32>,
     retries: u32,
     pub generations: u32,
     pub checkpoint: Option<Generation>,
+    /// The checkpoints before that one, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Generation>,
+    /// A run has failed to start from the checkpoint, so its chunks are to be checked.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspect: bool,
+    /// Why a newer checkpoint has been given up.
+    #[serde(default, skip_serializing_if = "is_default")]
+    passed_over: Option<String>,
     /// The last piece ran out of time before it had added a checkpoint.
     fruitless: bool,
     /// A run ended without word from every node, so some of it may still be running.
@@ -113,6 +128,11 @@ impl Entry {
     /// Whether anyone may come to rely on it. A bare offer that is forgotten is simply made again.
     pub fn is_binding(&self) -> bool {
         self.cleared || self.leaving.is_some()
+    }
+
+    /// The last run that had the job's files, and whether it can no longer touch them.
+    pub fn last_work(&self) -> Option<(u32, bool)> {
+        Some((self.worked?, !self.unsettled))
     }
 }
 
@@ -175,9 +195,13 @@ impl Hosted {
             run: None,
             past: Vec::new(),
             launched: None,
+            worked: None,
             retries: offer.retries,
             generations: offer.generations,
             checkpoint: offer.checkpoint.clone(),
+            earlier: offer.earlier.clone(),
+            suspect: false,
+            passed_over: None,
             fruitless: false,
             unsettled: false,
             leaving: None,
@@ -228,7 +252,7 @@ impl Hosted {
         self.checkpoint_request = verdict.checkpoint_request;
         self.order = verdict.order;
         match verdict.order {
-            Order::Continue | Order::Withdraw => {}
+            Order::Continue | Order::Withdraw | Order::Vacate => {}
             Order::Return => self.leave(Leaving::Returned { refusal: None }),
             Order::Cancel => self.leave(Leaving::Cancelled),
             Order::Forget | Order::Abandon => {
@@ -249,6 +273,11 @@ impl Hosted {
     /// The cluster's administrator wants the job gone.
     pub fn evict(&mut self) {
         self.leave(Leaving::Returned { refusal: Some("its administrator evicted the job".into()) });
+    }
+
+    /// Whether the origin wants the job back as soon as it is not running.
+    fn is_unwanted(&self) -> bool {
+        matches!(self.order, Order::Withdraw | Order::Vacate)
     }
 
     fn leave(&mut self, why: Leaving) {
@@ -283,7 +312,7 @@ impl Hosted {
                 keep_files: order == Order::Abandon || self.entry.keep_files,
             });
         }
-        if self.order == Order::Withdraw && !self.entry.unsettled {
+        if self.is_unwanted() && !self.entry.unsettled {
             self.leave(Leaving::Returned { refusal: None });
         }
         let entry = &mut self.entry;
@@ -293,7 +322,7 @@ impl Hosted {
                 Leaving::Returned { refusal } => Outcome::Returned { refusal },
             });
         }
-        match (&entry.outcome, entry.launched) {
+        match (&entry.outcome, entry.worked.or(entry.launched)) {
             (Some(Outcome::Finished(_)), Some(run)) if !entry.collected => {
                 Some(Task::Collect { run })
             }
@@ -329,6 +358,7 @@ impl Hosted {
         }
         match (task, result) {
             (Task::Fetch, Done::Ok) => self.entry.fetched = true,
+            (Task::Fetch, Done::Lost(why)) => self.fall_back(&why),
             (Task::Fetch, Done::Refused(why)) => {
                 self.leave(Leaving::Returned { refusal: Some(why) })
             }
@@ -377,8 +407,11 @@ impl Hosted {
             state.checkpoint.as_ref().filter(|generation| generation.number > entry.generations)
         {
             entry.generations = generation.number;
-            entry.checkpoint = Some(generation.clone());
             current.added_checkpoint = true;
+            let before = entry.checkpoint.replace(generation.clone());
+            entry.earlier.splice(..0, before);
+            entry.earlier.truncate(entry.offer.spec.generations_kept() - 1);
+            (entry.suspect, entry.passed_over) = (false, None);
         }
         if self
             .seen
@@ -406,6 +439,8 @@ impl Hosted {
             checkpoint_request: self.checkpoint_request.clone(),
             revision: run.revision,
             reshape: run.reshaping,
+            vacate: self.order == Order::Vacate && self.entry.offer.spec.checkpoint.is_some(),
+            preempted: self.seen.preempted,
             linger: false,
         };
         Some((run.attempt.run, answer))

@@ -61,6 +61,8 @@ impl Run {
 pub enum BatchState {
     /// Queued, running, or in any state that is not known to be final.
     Live,
+    /// Running, with notice of its end.
+    Preempted,
     /// Queued, but over a limit that will keep it from ever starting.
     Barred {
         why: String,
@@ -74,7 +76,7 @@ pub enum BatchState {
 
 impl BatchState {
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Live | Self::Barred { .. })
+        matches!(self, Self::Live | Self::Preempted | Self::Barred { .. })
     }
 }
 
@@ -86,6 +88,7 @@ pub(super) struct Seen {
     gone: Option<Option<BatchState>>,
     refusal: Option<String>,
     dismissed: bool,
+    pub preempted: bool,
     /// The batch system may have started it since the last survey.
     pub outrun: bool,
     /// Half of the story of its end is in, and we wait until then for the rest.
@@ -121,6 +124,7 @@ impl Hosted {
                 0 => offer.spec.checkpoint.as_ref()?.from.clone(),
                 number => Some(checkpoint_name(&offer.name, &offer.id.uid, number)),
             }),
+            passed_over: entry.passed_over.clone(),
             started_over: checkpoint.is_none() && (offer.has_started || entry.launched.is_some()),
             started_at: None,
             ended_at: None,
@@ -190,7 +194,8 @@ impl Hosted {
             }
             state = Some(BatchState::Live);
         }
-        self.seen.gone = (state != Some(BatchState::Live)).then_some(state);
+        self.seen.preempted |= state == Some(BatchState::Preempted);
+        self.seen.gone = (!state.as_ref().is_some_and(BatchState::is_live)).then_some(state);
     }
 
     /// Whether only a new survey can move things on.
@@ -244,7 +249,9 @@ impl Hosted {
             (Task::Hold, Done::Held) => run.stopping = Some(Ending::Withdrawn),
             (Task::Hold, Done::Ok) => {
                 run.withdrawing = false;
-                self.order = Order::Continue;
+                if self.order == Order::Withdraw {
+                    self.order = Order::Continue;
+                }
             }
             (Task::Dismiss { .. }, Done::Ok) => self.seen.dismissed = true,
             _ => {}
@@ -264,6 +271,7 @@ impl Hosted {
             self.end_run(end, now);
         }
         self.heed(cluster, now.mono);
+        let unwanted = self.is_unwanted() && !self.entry.unsettled;
         let entry = &mut self.entry;
         let run = entry.run.as_mut()?;
         let recorded = self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
@@ -280,8 +288,8 @@ impl Hosted {
             self.changed = now.mono;
             return None;
         }
-        let waiting = run.stage == Stage::Queued && self.seen.sidecar.is_none();
-        let unwanted = self.order == Order::Withdraw && !entry.unsettled;
+        let waiting =
+            run.stage == Stage::Queued && self.seen.sidecar.is_none() && !self.seen.outrun;
         run.withdrawing |= waiting && unwanted;
         let task = if run.resize.is_some() {
             Some(Task::Resize)
@@ -353,6 +361,7 @@ impl Hosted {
     }
 
     fn end_run(&mut self, end: RunEnd, now: Now) {
+        let unwanted = self.is_unwanted();
         let entry = &mut self.entry;
         let Some(run) = &mut entry.run else { return };
         run.attempt.reason = Some(end.ending);
@@ -370,8 +379,14 @@ impl Hosted {
         {
             entry.leaving.get_or_insert(Leaving::Returned { refusal: Some(why) });
         }
-        if end.ending == Ending::Withdrawn && self.order == Order::Withdraw {
+        if end.ending == Ending::Withdrawn && unwanted {
             entry.leaving.get_or_insert(Leaving::Returned { refusal: None });
+        }
+        match end.ending {
+            Ending::RestoreFailed => return self.restore_failed(&end.message),
+            Ending::Unfit => return self.leave(Leaving::Returned { refusal: Some(end.message) }),
+            _ if run.stage == Stage::Launched => entry.worked = Some(run.attempt.run),
+            _ => {}
         }
         entry.fruitless = end.ending == Ending::Walltime && !run.added_checkpoint;
 
@@ -384,7 +399,11 @@ impl Hosted {
             outputs: None,
         };
         let uses_retry = match end.ending {
-            Ending::Withdrawn | Ending::Cancelled | Ending::Paused | Ending::Reshaped => false,
+            Ending::Withdrawn
+            | Ending::Cancelled
+            | Ending::Paused
+            | Ending::Reshaped
+            | Ending::Vacated => false,
             Ending::Failed => true,
             _ if launched => !run.added_checkpoint,
             // It never ran. But what the batch system ends or fails at once must not loop for ever.

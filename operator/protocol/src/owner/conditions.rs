@@ -30,6 +30,8 @@ pub(super) fn of(
             add(Stalled, true, &reason, message);
         }
         (_, _, Some(stall)) => add(Stalled, true, stall.reason, &stall.message),
+        // A job that is at rest as asked has nothing to reconcile.
+        (Phase::Suspended, ..) if status.placement.is_none() => {}
         (phase, _, None) => add(Reconciling, true, &format!("{phase:?}"), ""),
     }
     if let Some(placement) = &status.placement {

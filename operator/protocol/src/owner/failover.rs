@@ -74,14 +74,18 @@ impl Owner {
         let declared = intent.declared_lost == Some(placement.number);
         let leaving = self.order(intent.spec) == Order::Cancel;
         self.review_queue(&placement, world, now.mono, next);
+        let called =
+            world.is_called_away(&self.status, &placement, &self.standing_refusals(now.mono));
+        self.watch.vacate = called == Ok(true);
 
         let silent = self.is_silent(&placement, world, now.mono, next);
-        let movable =
-            silent && (leaving || self.can_move(intent.spec) && world.has_alternative(&placement));
+        let movable = silent
+            && (leaving
+                || self.can_move(intent.spec) && world.has_alternative(&self.status, &placement));
         let fence = match self.watch.granted {
             None => {
                 leaving
-                    || self.watch.withdraw
+                    || self.order(intent.spec) != Order::Continue
                     || self.is_offer_ignored(&placement, world, now.mono, next)
             }
             Some(_) if placement.witness.is_some() => {
@@ -127,7 +131,14 @@ impl Owner {
             reason: "AgentTrouble",
             message: format!("{}: {what}", placement.subsystem),
         });
-        trouble.or_else(|| self.refused_here())
+        let stuck = intent.spec.checkpoint.is_none()
+            && self.order(intent.spec) == Order::Vacate
+            && self.status.phase == Phase::Running;
+        let stuck = stuck.then(|| Stall {
+            reason: "NoCheckpoints",
+            message: "the job is to be suspended or moved, but has no checkpoints, so it runs on; cancel it to stop it".into(),
+        });
+        trouble.or(called.err()).or(stuck).or_else(|| self.refused_here())
     }
 
     /// Step 5 of DecentSched: a job that is still queued looks for a better cluster.
@@ -189,7 +200,7 @@ impl Owner {
             return false;
         }
         next.shun = true;
-        world.has_alternative(placement)
+        world.has_alternative(&self.status, placement)
     }
 
     fn keep_in_touch(&mut self, spec: &JobSpec, now: Moment, next: &mut Next) {

@@ -29,7 +29,7 @@ pub(super) fn vacate(status: &mut JobStatus) -> Option<Placement> {
 
 /// Takes in a report on the placement in force. Reports may come out of order, so nothing that has
 /// ended is reopened and no count goes back.
-pub fn merge(status: &mut JobStatus, report: &Report) {
+pub fn merge(status: &mut JobStatus, report: &Report, generations_kept: usize) {
     let Some(placement) = &status.placement else { return };
     for told in report.attempts.iter().rev().take(MAX_ATTEMPTS).rev() {
         let attempt = Attempt {
@@ -37,6 +37,7 @@ pub fn merge(status: &mut JobStatus, report: &Report) {
             subsystem: placement.subsystem.clone(),
             native_id: told.native_id.as_deref().map(brief),
             why: brief(&told.why),
+            passed_over: told.passed_over.as_deref().map(brief),
             restored_from: told.restored_from.as_deref().map(brief),
             message: told.message.as_deref().map(brief),
             ..told.clone()
@@ -59,11 +60,13 @@ pub fn merge(status: &mut JobStatus, report: &Report) {
         report.checkpoint.as_ref().filter(|generation| generation.number > status.generations)
     {
         status.generations = generation.number;
-        status.checkpoint = Some(Generation {
+        let before = status.checkpoint.replace(Generation {
             placement: placement.number,
             snapshot: capped(generation.snapshot),
             ..generation.clone()
         });
+        status.earlier_checkpoints.splice(..0, before);
+        status.earlier_checkpoints.truncate(generations_kept.saturating_sub(1));
     }
 }
 

@@ -32,7 +32,7 @@ pub struct Intent<'a> {
 pub trait Surroundings {
     fn choose(&mut self, status: &JobStatus, refusals: &[Refusal]) -> Result<Choice, Obstacle>;
     /// Whether some other cluster could take the job now.
-    fn has_alternative(&self, placement: &Placement) -> bool;
+    fn has_alternative(&self, status: &JobStatus, placement: &Placement) -> bool;
     /// Whether the job should leave this cluster's queue for another's.
     fn is_better_elsewhere(
         &self,
@@ -40,7 +40,14 @@ pub trait Surroundings {
         placement: &Placement,
         refusals: &[Refusal],
     ) -> bool;
-    /// How often a queued job asks that.
+    /// Whether a person wants the job off this cluster, or why it must stay all the same.
+    fn is_called_away(
+        &self,
+        status: &JobStatus,
+        placement: &Placement,
+        refusals: &[Refusal],
+    ) -> Result<bool, Stall>;
+    /// How often a queued job asks whether it is better elsewhere.
     fn review_interval(&self) -> Duration;
     fn is_reachable(&self, placement: &Placement) -> bool;
     /// When the placement's agent last answered about any job.
@@ -120,6 +127,8 @@ struct Watch {
     next_send: Moment,
     reviewed: Moment,
     withdraw: bool,
+    /// It is to be moved, or its cluster drained.
+    vacate: bool,
     unreachable_since: Option<Moment>,
     promise: failover::Asking,
     trouble: Option<String>,
@@ -256,6 +265,10 @@ impl Owner {
             );
             return Ok(());
         }
+        status.phase = if spec.suspend { Phase::Suspended } else { Phase::Pending };
+        if spec.suspend {
+            return Ok(());
+        }
         let refusals = self.standing_refusals(now.mono);
         let choice = world.choose(&self.status, &refusals).inspect_err(|_| {
             next.wake_by(
@@ -308,6 +321,8 @@ impl Owner {
             Order::Cancel
         } else if self.status.placement.as_ref().is_some_and(|placement| placement.fenced) {
             Order::Return
+        } else if spec.suspend || self.watch.vacate {
+            Order::Vacate
         } else if self.watch.withdraw {
             Order::Withdraw
         } else {
@@ -338,6 +353,7 @@ impl Owner {
             eager: status.candidates.get(1).is_some_and(|rival| !rival.sizes.is_empty()),
             inputs: status.inputs,
             checkpoint: status.checkpoint.clone(),
+            earlier: status.earlier_checkpoints.clone(),
         })
     }
 
@@ -372,7 +388,7 @@ impl Owner {
         }
         let Some(placement) = self.in_force().cloned() else { return Verdict::default() };
 
-        history::merge(&mut self.status, report);
+        history::merge(&mut self.status, report, intent.spec.generations_kept());
         self.watch.heard = now.mono;
         self.watch.acknowledged |= report.journaled;
         self.watch.trouble = report.trouble.as_deref().map(brief);
@@ -438,7 +454,8 @@ impl Owner {
         if stay.over
             && self.status.placement.as_ref().is_some_and(|placement| placement.number == number)
         {
-            history::merge(&mut self.status, &stay.report);
+            let kept = self.status.earlier_checkpoints.len() + 2;
+            history::merge(&mut self.status, &stay.report, kept);
             self.conclude(
                 stay.report.outcome.as_ref().unwrap_or(&Outcome::Returned { refusal: None }),
                 now,

@@ -297,6 +297,8 @@ impl Allocation {
             snapshot,
             progress,
             millis: Some(1),
+            stall_millis: None,
+            memory: None,
             after: None,
             request: None,
         });

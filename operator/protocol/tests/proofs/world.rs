@@ -128,12 +128,16 @@ impl Surroundings for Outlook {
         })
     }
 
-    fn has_alternative(&self, placement: &Placement) -> bool {
+    fn has_alternative(&self, _: &JobStatus, placement: &Placement) -> bool {
         self.reachable[3 - site_of(&placement.subsystem)]
     }
 
-    fn is_better_elsewhere(&self, _: &JobStatus, placement: &Placement, _: &[Refusal]) -> bool {
-        self.better_elsewhere && self.has_alternative(placement)
+    fn is_better_elsewhere(&self, status: &JobStatus, placement: &Placement, _: &[Refusal]) -> bool {
+        self.better_elsewhere && self.has_alternative(status, placement)
+    }
+
+    fn is_called_away(&self, _: &JobStatus, _: &Placement, _: &[Refusal]) -> Result<bool, Stall> {
+        Ok(false)
     }
 
     fn review_interval(&self) -> Duration {

@@ -1,0 +1,63 @@
+//! The first process of a job under DMTCP, and the first steps of each MPI rank.
+
+use super::{
+    anchor::Layout,
+    remote::{self, Request},
+    tools,
+};
+use anyhow::{Context, Result};
+use decent_model::Mpi;
+use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+
+fn command(words: &[OsString]) -> Result<Command> {
+    let (program, arguments) = words.split_first().context("there is no program to run")?;
+    let mut command = Command::new(program);
+    command.args(arguments);
+    Ok(command)
+}
+
+/// DMTCP ends processes with codes of its own, 0 among them, so only this record says that the job
+/// has exited.
+pub fn keep(words: &[OsString]) -> Result<()> {
+    let status = command(words)?
+        .status()
+        .inspect_err(|error| eprintln!("decent-ckpt: cannot run {:?}: {error}", words[0]));
+    remote::file(&Request::Exit(status.map_or(127, crate::exit_code))).map(drop)
+}
+
+pub fn rank(words: &[OsString]) -> Result<()> {
+    let (anchor, layout) = Layout::find()?;
+    let mut rank = command(words)?;
+    if layout.mpi == Some(Mpi::Mana) {
+        // MANA loads the program itself, over a fresh MPI that is never saved.
+        let lower_half = layout.tools.program("lower-half");
+        if layout.restarts {
+            rank = Command::new(lower_half);
+            rank.arg("--restore")
+                .args(tools::restart_options(&layout))
+                .arg("--restartdir")
+                .arg(anchor.images(0));
+        } else {
+            let program = super::mpi::on_path(&words[0])
+                .next()
+                .with_context(|| format!("{:?} is not on PATH", words[0]))?;
+            rank = Command::new(layout.tools.program("dmtcp_launch"));
+            rank.args(tools::launch_options(&anchor, &layout))
+                .arg(lower_half)
+                .arg(program)
+                .args(&words[1..]);
+        }
+        tools::settle_environment(&mut rank, &anchor, 0);
+        rank.env("MANA_QUIET", "1");
+    } else {
+        // The script asked for srun, and its programs may look for what that sets.
+        let given = |names: [&str; 2]| names.into_iter().find_map(std::env::var_os);
+        let variables = [
+            ("SLURM_PROCID", given(["OMPI_COMM_WORLD_RANK", "PMI_RANK"])),
+            ("SLURM_NTASKS", given(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])),
+            ("SLURM_LOCALID", given(["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"])),
+        ];
+        rank.envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
+    }
+    Err(rank.exec()).with_context(|| format!("cannot run {:?}", rank.get_program()))
+}

@@ -1,0 +1,80 @@
+//! Where a checkpoint's raw bytes go first: the fastest space that has room.
+
+use anyhow::{Result, bail};
+use decent_protocol::spool::RunSpec;
+use decent_store::disk;
+use rustix::{fs::FallocateFlags, io::Errno};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+pub const MEMORY: &str = "/dev/shm";
+/// What is left free for the job and for everyone else: this share of a space, up to 1 GiB.
+const RESERVE_SHARE: u64 = 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scratch {
+    /// The bytes of memory that are reserved for this on each node.
+    memory: u64,
+    disk: Option<PathBuf>,
+    /// The run's directory, and the number of nodes that share it.
+    shared: (PathBuf, u32),
+}
+
+/// Whether `bytes` can be written there.
+pub fn has_room(dir: &Path, bytes: u64) -> bool {
+    let Ok(space) = rustix::fs::statvfs(dir) else { return false };
+    let reserve = (space.f_blocks * space.f_frsize / RESERVE_SHARE).min(1 << 30);
+    let Ok(probe) = tempfile::tempfile_in(dir) else { return false };
+    // A user's quota shows only in a write.
+    let claim = || rustix::fs::fallocate(&probe, FallocateFlags::empty(), 0, bytes.max(1));
+    space.f_bavail * space.f_frsize >= bytes.saturating_add(reserve)
+        && (disk::is_memory(dir) || !matches!(claim(), Err(Errno::DQUOT | Errno::NOSPC)))
+}
+
+impl Scratch {
+    pub fn of(dir: &Path, spec: &RunSpec) -> Self {
+        let reserved = spec.job.checkpoint.as_ref().and_then(|policy| policy.memory);
+        Self {
+            memory: reserved.unwrap_or_default().bytes(),
+            disk: spec.checkpointing.scratch.as_ref().map(PathBuf::from),
+            shared: (dir.to_owned(), spec.plan.size.nodes),
+        }
+    }
+
+    /// An error says what each space lacks.
+    pub fn space_for(&self, bytes: u64) -> Result<PathBuf> {
+        let disk = self.disk.clone().unwrap_or_else(std::env::temp_dir);
+        let (shared, nodes) = &self.shared;
+        let spaces = [
+            (Path::new(MEMORY), bytes, bytes <= self.memory),
+            // Memory that was not reserved would count against the job's limit.
+            (&disk, bytes, disk::private_dir(&disk).is_ok() && !disk::is_memory(&disk)),
+            (shared, bytes.saturating_mul((*nodes).into()), true),
+        ];
+        match spaces.into_iter().find(|&(dir, bytes, allowed)| allowed && has_room(dir, bytes)) {
+            Some((dir, ..)) => Ok(dir.to_owned()),
+            None => bail!(
+                "{} has no room for {} MiB, in {} or in {}",
+                crate::host_name(),
+                bytes.div_ceil(1 << 20),
+                disk.display(),
+                shared.display()
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_is_used_only_as_far_as_it_was_reserved() {
+        let shared = tempfile::tempdir().unwrap();
+        let scratch =
+            Scratch { memory: 1000, disk: Some(MEMORY.into()), shared: (shared.path().into(), 2) };
+        assert_eq!(scratch.space_for(1000).unwrap(), Path::new(MEMORY));
+        assert_eq!(scratch.space_for(1001).unwrap(), shared.path());
+        assert!(scratch.space_for(1 << 60).unwrap_err().to_string().contains("has no room"));
+    }
+}
