@@ -1,10 +1,13 @@
 /* Passes a token round a ring of ranks, each time by another stride, until the file `go` appears. */
 #include <mpi.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 int main(int argc, char **argv) {
     int rank, size, done = 0;
+    /* MANA does not restore the arguments. */
+    char *go = strdup(argv[1]);
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
@@ -18,7 +21,7 @@ int main(int argc, char **argv) {
         if (rank == 0) {
             puts("step");
             fflush(stdout);
-            done = access(argv[1], F_OK) == 0;
+            done = access(go, F_OK) == 0;
         }
         MPI_Bcast(&done, 1, MPI_INT, 0, MPI_COMM_WORLD);
         usleep(100000);

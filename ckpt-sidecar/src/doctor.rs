@@ -58,7 +58,9 @@ pub fn run(dir: &Path) -> Result<()> {
 fn compile(dir: &Path, ability: Ability, spec: &RunSpec) -> Result<Option<String>> {
     let (compilers, sign): (&[&str], _) = match ability {
         Ability::OpenMpi => (&["mpicc", "mpicc.openmpi"], "OPEN_MPI"),
-        _ => (&["mpicc", "mpicc.mpich", "cc"], "MPICH_VERSION"),
+        Ability::Mpich => (&["mpicc", "mpicc.mpich"], "MPICH_VERSION"),
+        // Its own MPI comes with it.
+        _ => (&["mpicc", "cc"], "MPI_VERSION"),
     };
     let source = format!("#include <mpi.h>\n#ifndef {sign}\n#error\n#endif\n{RING}");
     disk::write(&dir.join("ring.c"), source.as_bytes(), Outlives::Process)?;

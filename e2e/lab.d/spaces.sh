@@ -135,7 +135,9 @@ start_node_space() {
     echo coretemp >"$sensors/name"
     echo 100000 >"$sensors/temp1_crit"
     heat "$node" 45
-    new_space "$node" "$site" "$(private_mounts "$site") && mount --bind $D/$site/$node/class /sys/class"
+    # UCX finds its interfaces in /sys, which shows those of the namespace that mounted it.
+    ln -sfn /dev/shm/sys/class/net "$D/$site/$node/class/net"
+    new_space "$node" "$site" "$(private_mounts "$site") && mount --mkdir -t sysfs sysfs /dev/shm/sys && mount --bind $D/$site/$node/class /sys/class"
     plug "$node" "$site" "192.168.0.$((${node:1} + 10))" "$(printf '02:77:00:00:01:%02x' "${node:1}")"
 }
 

@@ -8,8 +8,6 @@ use std::{
     sync::OnceLock,
 };
 
-const PRELOADED: &CStr = c"DMTCP_HIJACK_LIBS";
-
 static ANCHOR: OnceLock<&[u8]> = OnceLock::new();
 
 pub fn find() {
@@ -20,29 +18,8 @@ pub fn find() {
             .then(|| CStr::from_ptr(found.dli_fname))
     };
     if let Some(own) = own {
-        preload_through(ANCHOR.get_or_init(|| text::parent(own.to_bytes())));
+        ANCHOR.get_or_init(|| text::parent(own.to_bytes()));
     }
-}
-
-/// DMTCP may be installed elsewhere on the next cluster, so programs that the job starts load it
-/// through a link. This finds work only in the first process of each tree, before its `main`.
-fn preload_through(anchor: &[u8]) -> Option<()> {
-    // SAFETY: the process has no other thread yet, and `setenv` copies its arguments.
-    unsafe {
-        let old = CStr::from_ptr(libc::getenv(PRELOADED.as_ptr()).as_ref()?).to_bytes();
-        let mut new = Text::of(&[])?;
-        for library in old.split(|&byte| byte == b':').filter(|library| !library.is_empty()) {
-            let (before, name) = (new.as_c_str().to_bytes(), text::name(library));
-            new = match name.starts_with(b"libdmtcp") {
-                true => Text::of(&[before, anchor, b"/lib/", name, b":"])?,
-                false => Text::of(&[before, library, b":"])?,
-            };
-        }
-        if new.as_c_str().to_bytes() != old {
-            libc::setenv(PRELOADED.as_ptr(), new.as_c_str().as_ptr(), 1);
-        }
-    }
-    Some(())
 }
 
 pub fn path(name: &[u8]) -> Option<Text> {

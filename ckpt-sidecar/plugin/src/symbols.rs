@@ -1,11 +1,16 @@
-//! Finding the definitions that come after ours: DMTCP's, the C library's and MPI's. None is linked,
+//! Finding the definitions that come after ours: DMTCP's, the C library's and MPI's. They are found as it runs,
 //! so that the plugin loads beside any release of them.
 
 use std::{
-    ffi::{CStr, c_void},
+    ffi::{CStr, c_char, c_void},
     ptr::null_mut,
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
+
+unsafe extern "C" {
+    /// DMTCP 4.2 wraps `dlsym`, and then skips the first definition of a name whoever asks.
+    fn dmtcp_dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
+}
 
 pub struct Symbol(&'static CStr, AtomicPtr<c_void>);
 
@@ -19,7 +24,7 @@ impl Symbol {
     pub unsafe fn get<P>(&self) -> Option<P> {
         if self.1.load(Relaxed).is_null() {
             // SAFETY: the name is a C string.
-            self.1.store(unsafe { libc::dlsym(libc::RTLD_NEXT, self.0.as_ptr()) }, Relaxed);
+            self.1.store(unsafe { dmtcp_dlsym(libc::RTLD_NEXT, self.0.as_ptr()) }, Relaxed);
         }
         let address = self.1.load(Relaxed);
         // SAFETY: by the caller's word.

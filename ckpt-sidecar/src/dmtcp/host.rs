@@ -176,7 +176,7 @@ impl Host {
         );
         anchor.link("run", &self.dir)?;
         anchor.link(PLUGIN, &plugin)?;
-        anchor.link("lib", &layout.tools.libraries()?)?;
+
         ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh"]
             .iter()
             .try_for_each(|name| anchor.link(name, &me))?;

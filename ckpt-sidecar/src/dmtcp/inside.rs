@@ -30,7 +30,8 @@ pub fn rank(words: &[OsString]) -> Result<()> {
     let mut rank = command(words)?;
     if layout.mpi == Some(Mpi::Mana) {
         // MANA loads the program itself, over a fresh MPI that is never saved.
-        let lower_half = layout.tools.program("lower-half");
+        // It finds its libraries by cutting just this end off its own path.
+        let lower_half = layout.tools.program("../bin/lower-half");
         if layout.restarts {
             rank = Command::new(lower_half);
             rank.arg("--restore")
@@ -48,7 +49,8 @@ pub fn rank(words: &[OsString]) -> Result<()> {
                 .args(&words[1..]);
         }
         tools::settle_environment(&mut rank, &anchor, 0);
-        rank.env("MANA_QUIET", "1");
+        // UCX's hooks on memory would call themselves for ever.
+        rank.env("MANA_QUIET", "1").env("UCX_MEM_EVENTS", "no");
     } else {
         // The script asked for srun, and its programs may look for what that sets.
         let given = |names: [&str; 2]| names.into_iter().find_map(std::env::var_os);

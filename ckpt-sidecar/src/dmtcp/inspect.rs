@@ -24,14 +24,18 @@ fn members(family: &mut Family) -> Vec<Process> {
     family.scan().iter().filter_map(|&(pid, _)| Process::new(pid).ok()).collect()
 }
 
+fn runs(process: &Process, program: &str) -> bool {
+    process.exe().is_ok_and(|exe| exe.ends_with(program))
+}
+
 /// A process that has gone, or is going, counts as loaded.
 fn has_loaded_dmtcp(process: &Process) -> bool {
     let is_dmtcp = |path: &MMapPath| matches!(path, MMapPath::Path(path) if path.to_string_lossy().contains("/libdmtcp.so"));
-    let is_restored = || process.exe().is_ok_and(|exe| exe.ends_with("mtcp_restart"));
+
     process
         .maps()
         .map_or(true, |maps| maps.0.is_empty() || maps.iter().any(|map| is_dmtcp(&map.pathname)))
-        || is_restored()
+        || runs(process, "mtcp_restart")
 }
 
 /// The name of a process that DMTCP is not in, such as a static program's. A checkpoint would wait
@@ -40,9 +44,8 @@ pub fn unprotected(family: &mut Family) -> Option<String> {
     let name = |process: &Process| process.stat().map(|stat| stat.comm).unwrap_or_default();
     let mut suspects = members(family);
     for _ in 0..10 {
-        suspects.retain(|process| {
-            !has_loaded_dmtcp(process) && !name(process).starts_with("dmtcp_coord")
-        });
+        suspects
+            .retain(|process| !has_loaded_dmtcp(process) && !runs(process, "dmtcp_coordinator"));
         suspects.first()?;
         std::thread::sleep(LOADING);
     }

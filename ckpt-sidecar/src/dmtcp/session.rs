@@ -205,10 +205,8 @@ impl Session {
     /// Whether the coordinator took the order, and what it said.
     fn order(&self, option: &str) -> Result<(bool, String)> {
         let mut command = self.layout.tools.command("dmtcp_command");
-        command
-            .env("DMTCP_TMPDIR", self.anchor.path())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.env("DMTCP_TMPDIR", self.anchor.path()).env("DMTCP_LOG_FILE", "/dev/null");
+        command.stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command
             .args([
                 "--coord-host",
@@ -351,6 +349,7 @@ fn start_coordinator(tools: &Tools, anchor: &Anchor, listener: UnixListener) -> 
     command.envs(coordinator.get_envs().filter_map(|(name, value)| Some((name, value?))));
     tools::settle_environment(&mut command, anchor, 0);
     command.env("DMTCP_TMPDIR", anchor.path()).env("DMTCP_CHECKPOINT_DIR", anchor.path());
+    command.env_remove("JALIB_STDERR_PATH");
     command
         .args(["-c", COORDINATOR, "decent"])
         .arg(coordinator.get_program())

@@ -16,6 +16,8 @@ use std::{
 };
 
 pub const PLUGIN: &str = "libdecent_dmtcp.so";
+/// DMTCP's own messages, in the attempt's directory.
+pub const DMTCP_LOG: &str = "dmtcp.log";
 const OLDEST: [u32; 2] = [4, 2];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -83,15 +85,6 @@ impl Tools {
         );
         command
     }
-
-    /// The directory of DMTCP's libraries.
-    pub fn libraries(&self) -> Result<PathBuf> {
-        let found = ["lib", "lib64"].map(|name| self.root.join(name).join("dmtcp"));
-        found
-            .into_iter()
-            .find(|dir| dir.is_dir())
-            .with_context(|| format!("{} has no lib/dmtcp", self.root.display()))
-    }
 }
 
 fn is_recent(version: &str) -> bool {
@@ -109,6 +102,12 @@ pub fn settle_environment(command: &mut Command, anchor: &Anchor, group: usize) 
     }
     command.env(RUN_DIR_VARIABLE, anchor.run()).env(GROUP_VARIABLE, group.to_string());
     command.env("DMTCP_FAIL_RC", FAILURE_CODE.to_string()).env("DMTCP_QUIET", "2");
+    // Its own choice is SIGUSR2, which programs use.
+    command.env("DMTCP_SIGCKPT", nix::libc::SIGSTKFLT.to_string());
+    // It warns of much that is harmless, and would leave a file for each process.
+    command
+        .env("JALIB_STDERR_PATH", anchor.run().join(DMTCP_LOG))
+        .env("DMTCP_LOG_FILE", "/dev/null");
     command
         .env("DMTCP_TMPDIR", anchor.group(group))
         .env("DMTCP_CHECKPOINT_DIR", anchor.images(group));
@@ -124,7 +123,7 @@ pub fn launch_options(anchor: &Anchor, layout: &Layout) -> Vec<OsString> {
     let (mut options, mut plugins) = (joining(layout).to_vec(), OsString::new());
     if layout.mpi == Some(Mpi::Mana) {
         options.extend(["--kernel-loader".into(), "--disable-dl-plugin".into()]);
-        plugins = anchor.join("lib/libmana.so:").into();
+        plugins = layout.tools.root.join("lib/dmtcp/libmana.so:").into();
     }
     plugins.push(anchor.join(PLUGIN));
     options.extend(["--no-gzip".into(), "--with-plugin".into(), plugins]);

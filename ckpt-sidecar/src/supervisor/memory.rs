@@ -12,8 +12,9 @@ use crate::{
         inspect::Open,
         remote::{REQUESTS, Request},
         session::Session,
+        tools::DMTCP_LOG,
     },
-    now,
+    launch, now,
     talk::{Action, NodeId},
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -21,7 +22,7 @@ use decent_model::{Digest, Ending, Memory};
 use decent_protocol::lease::Moment;
 use decent_store::{Manifest, disk};
 use serde::de::DeserializeOwned;
-use std::{collections::HashSet, path::PathBuf, time::Duration};
+use std::{collections::HashSet, io::Write, path::PathBuf, time::Duration};
 
 /// The slowest that a restart may read its images, in bytes a second, on top of `stopTimeout`.
 const SLOWEST_READ: u64 = 5 << 20;
@@ -105,7 +106,7 @@ impl Supervisor<'_> {
         });
         self.start(&mut command)?;
         if restarts {
-            self.await_restart()?;
+            self.await_restart().inspect_err(|_| self.quote_dmtcp())?;
         }
         self.watch();
         Ok(())
@@ -280,6 +281,15 @@ impl Supervisor<'_> {
         if self.facts.exit_code.is_none_or(|code| code == FAILURE_CODE) {
             let why = "DMTCP ended the job; its words are in the job's log";
             self.facts.trouble.get_or_insert((Ending::EngineFailed, why.into()));
+            self.quote_dmtcp();
         }
+    }
+
+    /// Copies DMTCP's last words to the job's log.
+    fn quote_dmtcp(&self) {
+        let path = self.dir.join(DMTCP_LOG);
+        let from = path.metadata().map_or(0, |log| log.len().saturating_sub(2000));
+        let words = disk::read_range(&path, from, 2000).unwrap_or_default();
+        let _ = launch::log(self.dir).and_then(|mut log| log.write_all(&words));
     }
 }

@@ -132,7 +132,12 @@ impl Surroundings for Outlook {
         self.reachable[3 - site_of(&placement.subsystem)]
     }
 
-    fn is_better_elsewhere(&self, status: &JobStatus, placement: &Placement, _: &[Refusal]) -> bool {
+    fn is_better_elsewhere(
+        &self,
+        status: &JobStatus,
+        placement: &Placement,
+        _: &[Refusal],
+    ) -> bool {
         self.better_elsewhere && self.has_alternative(status, placement)
     }
 
