@@ -6,7 +6,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner=
 # The folder of workload logs that the benchmarks replay.
 TRACES ?= ../shared/traces
 
-.PHONY: build demo test lint test-build proofs chaos bench crds
+.PHONY: build demo test lint test-build proofs chaos survival bench crds
 
 build:
 	@e2e/install build
@@ -39,6 +39,9 @@ proofs:
 
 chaos: test-build
 	CHAOS_JOBS=300 CHAOS_FAULTS=56 cargo test $(AS_ROOT) --locked --workspace --test lab chaos -- --nocapture
+
+survival: test-build
+	SURVIVAL_RUNS=5 cargo test $(AS_ROOT) --locked --workspace --test lab survives_the_loss -- --nocapture
 
 bench: build
 	@e2e/install lab

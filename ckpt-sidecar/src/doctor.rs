@@ -158,6 +158,6 @@ fn attempt(
             disk::write_json(&dir.join(ANSWER_FILE), &answer, Outlives::Process)?;
             answered = answer;
         }
-        std::thread::sleep(Duration::from_millis(50));
+        std::thread::sleep(Duration::from_millis(100));
     }
 }

@@ -4,6 +4,7 @@
 use crate::{
     attempt::Failure,
     scratch::{self, Scratch},
+    supervisor::Event,
 };
 use anyhow::{Context, Result, anyhow};
 use decent_model::{Generation, Snapshot, Time};
@@ -13,7 +14,11 @@ use decent_store::{Capture, Clash, Known, Manifest, Quota, Restorer, Selection, 
 use std::{
     collections::HashSet,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+        mpsc::Sender,
+    },
     thread::{self, JoinHandle},
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -31,13 +36,14 @@ pub struct Saver<'a> {
 /// Files on their way into the store.
 pub struct Storing {
     thread: JoinHandle<decent_store::Result<(Manifest, Known)>>,
+    is_done: Arc<AtomicBool>,
     /// The job must not go on until they are there.
     pub holds_job: bool,
 }
 
 impl Storing {
     pub fn is_done(&self) -> bool {
-        self.thread.is_finished()
+        self.is_done.load(Ordering::Acquire) || self.thread.is_finished()
     }
 }
 
@@ -130,7 +136,12 @@ impl<'a> Saver<'a> {
 
     /// Nothing may be changing the files. Those that are `open` are saved whatever the selection says,
     /// and `more` bytes are bound for the store beside them.
-    pub fn capture(&self, open: &HashSet<PathBuf>, more: u64) -> Result<Storing> {
+    pub fn capture(
+        &self,
+        open: &HashSet<PathBuf>,
+        more: u64,
+        events: Sender<Event>,
+    ) -> Result<Storing> {
         let wanted = |path: &Path, found: &std::fs::Metadata| {
             Ok(found.is_dir() || self.selection.saves(path) || open.contains(path))
         };
@@ -141,11 +152,15 @@ impl<'a> Saver<'a> {
         let space =
             Scratch::of(self.dir, self.spec).space_for(capture.bytes()).ok().filter(|_| roomy);
         space.iter().try_for_each(|space| capture.set_aside(space))?;
-        let store = self.store.clone();
-        Ok(Storing {
-            thread: thread::spawn(move || capture.store(&store)),
-            holds_job: space.is_none(),
-        })
+        let (store, is_done) = (self.store.clone(), Arc::new(AtomicBool::new(false)));
+        let done = is_done.clone();
+        let work = move || {
+            let stored = capture.store(&store);
+            done.store(true, Ordering::Release);
+            let _ = events.send(Event::News);
+            stored
+        };
+        Ok(Storing { thread: thread::spawn(work), is_done, holds_job: space.is_none() })
     }
 
     pub fn stored(&mut self, storing: Storing) -> Result<Manifest> {

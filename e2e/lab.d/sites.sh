@@ -57,11 +57,12 @@ join_site() {
     start_agent "$site"
 }
 
-# start_operator SITE NAME. A test can add options in the file SITE/operator.options.
+# start_operator SITE NAME. A test can add options and variables in SITE/operator.options and .env.
 start_operator() {
-    local site=$1 more=()
+    local site=$1 more=() variables=()
     [[ ! -f $D/$site/operator.options ]] || mapfile -t more <"$D/$site/operator.options"
-    daemon "$site" "$2" env "KUBECONFIG=$D/$site/operator.kubeconfig" \
+    [[ ! -f $D/$site/operator.env ]] || mapfile -t variables <"$D/$site/operator.env"
+    daemon "$site" "$2" env "KUBECONFIG=$D/$site/operator.kubeconfig" "${variables[@]}" \
         decent-operator run --site "$site" --store "$D/$site/store" --lease "$LEASE" --replica "$2" "${more[@]}"
 }
 

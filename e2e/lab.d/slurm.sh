@@ -53,7 +53,7 @@ start_slurm() {
 # A node that was marked down by hand does not return by itself.
 slurm_is_ready() {
     local states down
-    states=$(inside "$1" sinfo -h -N -o '%N %t') || return
+    states=$(inside "$1" sinfo -h -N -o '%N %t' | sort -u) || return
     down=$(awk '$2 ~ /^(down|drain)/ { print $1 }' <<<"$states" | paste -sd,)
     [[ -z $down ]] || inside "$1" scontrol update "nodename=$down" state=resume
     [[ $(grep -cE ' (idle|mix|alloc|comp)$' <<<"$states") == "$NODES" ]]

@@ -21,6 +21,10 @@ use std::{
 /// How long anything may take. It bounds a failure, and measures nothing.
 const PATIENCE: Duration = Duration::from_secs(100);
 
+/// Where these were on PATH when this was built, or else empty.
+pub const DMTCP_BIN: &str = env!("DMTCP_BIN");
+pub const MANA_BIN: &str = env!("MANA_BIN");
+
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -77,14 +81,21 @@ pub fn job(name: &str, mut spec: Value) -> Value {
 
 pub struct Lab {
     pub dir: PathBuf,
+    pub has_dmtcp: bool,
     clients: HashMap<String, Client>,
 }
 
 impl Lab {
     /// The lab goes down when this value is dropped or this process dies.
     pub fn up(options: &str) -> Self {
+        Self::up_with(options, false)
+    }
+
+    /// Agents that find DMTCP test it, with jobs that other tests do not expect. So it is on the
+    /// lab's PATH only if asked for.
+    pub fn up_with(options: &str, has_dmtcp: bool) -> Self {
         let dir = tempfile::Builder::new().prefix("lab").tempdir().unwrap().keep();
-        let mut lab = Self { dir, clients: HashMap::new() };
+        let mut lab = Self { dir, has_dmtcp, clients: HashMap::new() };
         lab.ctl(&format!("up --owner {} {options}", std::process::id()));
         for site in ('a'..='z').map(String::from) {
             if lab.kubeconfig(&site).exists() {
@@ -108,6 +119,10 @@ impl Lab {
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(repo().join("e2e/lab"));
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let others = std::env::split_paths(&path).filter(|dir| !dir.join("dmtcp_launch").exists());
+        let dmtcp = self.has_dmtcp.then(|| PathBuf::from(DMTCP_BIN));
+        command.env("PATH", std::env::join_paths(dmtcp.into_iter().chain(others)).unwrap());
         command.env("DECENT_BIN", binaries()).arg("--dir").arg(&self.dir);
         command
     }
@@ -223,7 +238,8 @@ impl Lab {
                 status.filter(|status| Some(status.observed_generation) == metadata.generation)?;
             assert!(
                 holds(&status) || !status.phase.is_final(),
-                "{job} has ended, at {caller}: {status:#?}"
+                "{job} has ended, at {caller}: {}",
+                json!(status)
             );
             holds(&status).then_some(status)
         })
@@ -259,7 +275,10 @@ impl Lab {
                 })
                 .take(4)
             {
-                eprintln!("--- {:?} at {site}: {}", job.metadata.name, json!(job.status));
+                let name = job.metadata.name.unwrap_or_default();
+                let log = self.decent(site, &format!("logs {name}")).unwrap_or_default();
+                let tail = &log[log.ceil_char_boundary(log.len().saturating_sub(1500))..];
+                eprintln!("--- {name} at {site}: {}\n{tail}", json!(job.status));
             }
         }
     }

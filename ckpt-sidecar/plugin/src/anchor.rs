@@ -5,8 +5,13 @@ use crate::text::{self, Text};
 use rustix::fs::{Access, Mode, OFlags};
 use std::{
     ffi::{CStr, c_void},
+    mem::ManuallyDrop,
+    os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
     sync::OnceLock,
 };
+
+/// `PROTECTED_STDERR_FD`.
+const CHATTER: i32 = 828;
 
 static ANCHOR: OnceLock<&[u8]> = OnceLock::new();
 
@@ -49,8 +54,30 @@ pub fn read(path: Option<Text>, buffer: &mut [u8]) -> &[u8] {
     &buffer[..length.unwrap_or(0)]
 }
 
+/// DMTCP warns of much that is harmless, on a copy of the first process's standard error. That is
+/// turned to a file of its own.
+pub fn divert_chatter() {
+    // SAFETY: the descriptors are only borrowed. DMTCP keeps its own open.
+    let (errors, mut chatter) =
+        unsafe { (BorrowedFd::borrow_raw(2), ManuallyDrop::new(OwnedFd::from_raw_fd(CHATTER))) };
+    let identity = |descriptor: BorrowedFd| {
+        rustix::fs::fstat(descriptor).ok().map(|file| (file.st_dev, file.st_ino))
+    };
+    if identity(errors) == identity(chatter.as_fd())
+        && let Some(path) = path(b"run/dmtcp.log")
+        && let Ok(log) = rustix::fs::open(
+            path.as_c_str(),
+            OFlags::CREATE | OFlags::WRONLY | OFlags::APPEND,
+            Mode::RUSR | Mode::WUSR,
+        )
+    {
+        let _ = rustix::io::dup2(&log, &mut chatter);
+        close(log);
+    }
+}
+
 /// Dropping it would call the C library's `close`, and so DMTCP's.
-pub fn close(file: std::os::fd::OwnedFd) {
+pub fn close(file: OwnedFd) {
     // SAFETY: we own it.
-    unsafe { rustix::io::close(std::os::fd::IntoRawFd::into_raw_fd(file)) }
+    unsafe { rustix::io::close(file.into_raw_fd()) }
 }

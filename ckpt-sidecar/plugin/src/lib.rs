@@ -1,6 +1,6 @@
 //! `libdecent_dmtcp.so`, which DMTCP loads into each of a job's processes, ahead of its own library.
 //!
-//! It mends restarts across [`hosts`], follows moved [`paths`], hands [`launchers`] to the sidecar,
+//! It mends restarts across [`hosts`] and [`forks`] during a checkpoint, follows moved [`paths`], hands [`launchers`] to the sidecar,
 //! marks the start of [`mpi`], lets a job outlive a [`warning`], and holds the job still while its
 //! files are saved. It hears from the sidecar through files in the [`anchor`].
 //!
@@ -10,6 +10,7 @@
 #![allow(unsafe_code, reason = "this crate is the C boundary")]
 
 mod anchor;
+mod forks;
 mod hosts;
 mod launchers;
 mod mpi;
@@ -18,10 +19,7 @@ mod symbols;
 mod text;
 mod warning;
 
-use std::{
-    ffi::{CStr, c_char, c_int, c_void},
-    time::Duration,
-};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use symbols::next;
 use text::Text;
 
@@ -33,6 +31,7 @@ const PRE_SUSPEND: c_int = 15;
 const PRE_CHECKPOINT: c_int = 16;
 const RESUME: c_int = 17;
 const RESTART: c_int = 18;
+const RUNNING: c_int = 19;
 const VIRTUAL_TO_REAL_PATH: c_int = 25;
 
 /// `DmtcpPluginDescriptor_t`.
@@ -64,10 +63,15 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
         INIT => {
             symbols::find_early();
             anchor::find();
+            anchor::divert_chatter();
             paths::load();
             warning::shield();
         }
-        FORKED => warning::adopt(),
+        RUNNING => forks::open(),
+        FORKED => {
+            forks::forget_others();
+            warning::adopt();
+        }
         RESTART => {
             paths::load();
             warning::adopt();
@@ -76,17 +80,22 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
         PRE_EXEC => unsafe { launchers::divert(&mut *data.cast()) },
         // SAFETY: the data of this one points to a path, in a buffer of PATH_MAX bytes.
         VIRTUAL_TO_REAL_PATH => unsafe { paths::follow_in_place(*data.cast()) },
-        PRE_SUSPEND => aim(),
+        PRE_SUSPEND => {
+            forks::close();
+            aim();
+        }
         PRE_CHECKPOINT if mpi::is_starting() => anchor::touch(b"unready"),
         RESUME => {
             while anchor::has(b"hold") {
-                let _ = rustix::thread::nanosleep(
-                    &Duration::from_millis(2).try_into().unwrap_or_default(),
-                );
+                nap();
             }
         }
         _ => {}
     }
+}
+
+fn nap() {
+    let _ = rustix::thread::nanosleep(&rustix::time::Timespec { tv_sec: 0, tv_nsec: 2_000_000 });
 }
 
 /// Images go to a link beside the group's temporary directory, which the sidecar points at a space

@@ -1,14 +1,19 @@
 //! Each attempt has a directory of its own, but a restored process remembers the old one. Paths into
-//! any earlier attempt's directory are led to this one's, as they are used.
+//! any attempt's directory are led through a link in the anchor, as they are used. That holds for the
+//! present attempt too, since a process may be saved between the leading and the use.
 
-use crate::{anchor, symbols::Symbol, text::Text};
-use rustix::fs::Access;
+use crate::{
+    anchor,
+    symbols::Symbol,
+    text::{LONGEST, Text},
+};
+use rustix::fs::{Access, CWD};
 use std::{
     cell::UnsafeCell,
-    ffi::{CStr, c_char},
+    ffi::{CStr, c_char, c_int},
 };
 
-/// The anchor's file `moved`: each old directory and its new place, all ended by NULs.
+/// The anchor's file `moved`: each directory and its link, all ended by NULs.
 struct Moved(UnsafeCell<([u8; 64 << 10], usize)>);
 
 // SAFETY: it is written only before the process's threads start, or while they are stopped.
@@ -22,7 +27,7 @@ pub fn load() {
     *length = anchor::read(anchor::path(b"moved"), buffer).len();
 }
 
-/// The new directory, and the rest of the path.
+/// The link, and the rest of the path.
 ///
 /// # Safety
 /// `path` must be null or a C string.
@@ -33,7 +38,8 @@ unsafe fn split<'a>(path: *const c_char) -> Option<[&'a [u8]; 2]> {
     let mut texts = buffer[..*length].split(|&byte| byte == 0).filter(|_| path.starts_with(b"/"));
     std::iter::from_fn(|| texts.next().zip(texts.next())).find_map(|(old, new)| {
         let rest = path.strip_prefix(old).filter(|rest| matches!(rest, [] | [b'/', ..]))?;
-        Some([new, rest])
+        // The directory itself must not be taken for a link.
+        Some([new, if rest.is_empty() { b"/." } else { rest }])
     })
 }
 
@@ -108,6 +114,30 @@ fn fail(code: i32) -> usize {
     usize::MAX
 }
 
+/// A link outlasts the attempt, and so must name the real directory.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symlinkat(target: *const c_char, dir: c_int, path: *const c_char) -> c_int {
+    static NEXT: Symbol = Symbol::new(c"symlinkat");
+    let mut buffer = [0; LONGEST];
+    // SAFETY: the caller has met the C function's terms.
+    unsafe {
+        let real = split(target).and_then(|[link, rest]| {
+            let length =
+                rustix::fs::readlinkat_raw(CWD, Text::of(&[link])?.as_c_str(), &mut buffer[..])
+                    .ok()?;
+            Text::of(&[&buffer[..length], rest])
+        });
+        let target = real.as_ref().map_or(target, |real| real.as_c_str().as_ptr());
+        pass_on(&NEXT, &[2], [target as usize, dir as usize, path as usize, 0, 0]) as c_int
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn symlink(target: *const c_char, path: *const c_char) -> c_int {
+    // SAFETY: the caller has met the C function's terms.
+    unsafe { symlinkat(target, libc::AT_FDCWD, path) }
+}
+
 /// DMTCP asks about the paths of `open`, `access` and a few more. These are the rest, each with the
 /// places of its paths.
 macro_rules! wrap {
@@ -139,7 +169,7 @@ wrap! {
     statfs [0], statfs64 [0], statvfs [0], statvfs64 [0], faccessat [1], eaccess [0], euidaccess [0],
     chdir [0], mkdir [0], mkdirat [1], mkfifo [0], rmdir [0], unlink [0], unlinkat [1], remove [0],
     rename [0, 1], renameat [1, 3], renameat2 [1, 3], link [0, 1], linkat [1, 3],
-    symlink [0, 1], symlinkat [0, 2], readlinkat [1], scandir [0], scandir64 [0],
+    readlinkat [1], scandir [0], scandir64 [0],
     chmod [0], fchmodat [1], chown [0], lchown [0], fchownat [1], truncate [0], truncate64 [0],
     utime [0], utimes [0], utimensat [1], listxattr [0], llistxattr [0], getxattr [0], lgetxattr [0], setxattr [0],
 }

@@ -19,6 +19,10 @@ impl Symbol {
         Self(name, AtomicPtr::new(null_mut()))
     }
 
+    pub fn is_found(&self) -> bool {
+        !self.1.load(Relaxed).is_null()
+    }
+
     /// # Safety
     /// `P` must be the symbol's type of pointer.
     pub unsafe fn get<P>(&self) -> Option<P> {
@@ -44,12 +48,14 @@ pub(crate) use next;
 pub static TEMPORARY_DIR: Symbol = Symbol::new(c"dmtcp_get_tmpdir");
 pub static SET_IMAGE_DIR: Symbol = Symbol::new(c"dmtcp_set_ckpt_dir");
 pub static GLOBAL_BARRIER: Symbol = Symbol::new(c"dmtcp_global_barrier");
+pub static STATE: Symbol = Symbol::new(c"_ZN5dmtcp11WorkerState12currentStateEv");
+pub static LOCK: Symbol = Symbol::new(c"_ZN5dmtcp10ThreadSync28wrapperExecutionLockLockExclEv");
 /// `jalib::JSockAddr::ANY`, which begins with a `sockaddr_in`.
 pub static ANY_ADDRESS: Symbol = Symbol::new(c"_ZN5jalib9JSockAddr3ANYE");
 
 /// These are used with the job's threads stopped, and one of those may hold the loader's lock.
 pub fn find_early() {
-    for symbol in [&TEMPORARY_DIR, &SET_IMAGE_DIR, &GLOBAL_BARRIER, &ANY_ADDRESS] {
+    for symbol in [&TEMPORARY_DIR, &SET_IMAGE_DIR, &GLOBAL_BARRIER, &LOCK, &ANY_ADDRESS] {
         // SAFETY: any symbol has an address.
         unsafe { symbol.get::<*mut c_void>() };
     }

@@ -54,7 +54,7 @@ pub enum Chore {
     Prepare,
     /// [`Progress`], as soon as the images here are whole, or else after a while.
     Watch,
-    /// [`inspect::Open`].
+    /// [`inspect::Open`], while the job is held.
     ListFiles,
     Release,
     /// Store the images. Each group's number and manifest.
@@ -73,7 +73,7 @@ pub struct Briefing {
     pub way: Way,
     pub scratch: Scratch,
     pub quota: Option<u64>,
-    /// The directories that have moved since processes first saw them.
+    /// Each attempt's directories, with the links that stand for them.
     pub moved: Vec<(PathBuf, PathBuf)>,
     /// The manifests to restore, each with its group.
     pub images: Vec<(usize, Digest)>,
@@ -175,6 +175,7 @@ impl Host {
             Failure(Ending::Unfit, format!("{} is missing", plugin.display()))
         );
         anchor.link("run", &self.dir)?;
+        anchor.link("work", &layout.work_dir.canonicalize().at(&layout.work_dir)?)?;
         anchor.link(PLUGIN, &plugin)?;
 
         ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh"]
@@ -250,22 +251,20 @@ impl Host {
         self.anchor.link(self.anchor.images(number), &dir).map(|()| dir)
     }
 
-    fn start(&self, program: &str, group: usize, words: Vec<OsString>) -> Result<()> {
+    fn start(&self, group: usize, words: Vec<OsString>) -> Result<()> {
         let layout = &self.briefing()?.layout;
-        let mut command = layout.tools.command(program);
+        let mut command = layout.tools.command(&words[0]);
         tools::settle_environment(&mut command, &self.anchor, group);
         let mut child =
-            launch::logged(command.args(words), &self.dir, &layout.work_dir)?.spawn()?;
+            launch::logged(command.args(&words[1..]), &self.dir, &layout.work_dir)?.spawn()?;
         std::thread::spawn(move || child.wait());
         Ok(())
     }
 
     fn restart(&self) -> Result<()> {
         for (group, _) in self.groups()?.into_iter().filter(|&(_, number)| number > 0) {
-            if let Some(words) =
-                tools::restart_arguments(&self.anchor, &self.briefing()?.layout, group)?
-            {
-                self.start("dmtcp_restart", group, words)?;
+            if let Some(words) = tools::restart(&self.anchor, &self.briefing()?.layout, group)? {
+                self.start(group, words)?;
             }
         }
         Ok(())
@@ -276,11 +275,9 @@ impl Host {
             return Ok(());
         }
         let task = vec![self.anchor.sidecar().into(), "task".into(), request.into()];
-        self.start(
-            "dmtcp_launch",
-            group,
-            [tools::launch_options(&self.anchor, &self.briefing()?.layout), task].concat(),
-        )
+        let layout = &self.briefing()?.layout;
+        let launch = vec![layout.tools.program("dmtcp_launch").into()];
+        self.start(group, [launch, tools::launch_options(&self.anchor, layout), task].concat())
     }
 
     fn inspect(&self) -> Result<()> {

@@ -33,7 +33,7 @@ pub fn rank(words: &[OsString]) -> Result<()> {
         // It finds its libraries by cutting just this end off its own path.
         let lower_half = layout.tools.program("../bin/lower-half");
         if layout.restarts {
-            rank = Command::new(lower_half);
+            rank = command(&tools::quietly(&anchor, lower_half))?;
             rank.arg("--restore")
                 .args(tools::restart_options(&layout))
                 .arg("--restartdir")

@@ -18,14 +18,17 @@ pub struct Open {
     /// By their paths in the work directory.
     pub inside: BTreeSet<PathBuf>,
     pub outside: BTreeSet<PathBuf>,
+    /// Children that have exited and have not been waited for. DMTCP does not save their exit codes.
+    pub zombies: BTreeSet<(i32, u64)>,
 }
 
 fn members(family: &mut Family) -> Vec<Process> {
     family.scan().iter().filter_map(|&(pid, _)| Process::new(pid).ok()).collect()
 }
 
-fn runs(process: &Process, program: &str) -> bool {
-    process.exe().is_ok_and(|exe| exe.ends_with(program))
+fn is_dmtcps_own(process: &Process) -> bool {
+    let programs = ["dmtcp_coordinator", "dmtcp_launch", "dmtcp_restart", "dmtcp_get_libc_offset"];
+    process.exe().is_ok_and(|exe| programs.iter().any(|program| exe.ends_with(program)))
 }
 
 /// A process that has gone, or is going, counts as loaded.
@@ -35,7 +38,7 @@ fn has_loaded_dmtcp(process: &Process) -> bool {
     process
         .maps()
         .map_or(true, |maps| maps.0.is_empty() || maps.iter().any(|map| is_dmtcp(&map.pathname)))
-        || runs(process, "mtcp_restart")
+        || process.exe().is_ok_and(|exe| exe.ends_with("mtcp_restart"))
 }
 
 /// The name of a process that DMTCP is not in, such as a static program's. A checkpoint would wait
@@ -43,9 +46,8 @@ fn has_loaded_dmtcp(process: &Process) -> bool {
 pub fn unprotected(family: &mut Family) -> Option<String> {
     let name = |process: &Process| process.stat().map(|stat| stat.comm).unwrap_or_default();
     let mut suspects = members(family);
-    for _ in 0..10 {
-        suspects
-            .retain(|process| !has_loaded_dmtcp(process) && !runs(process, "dmtcp_coordinator"));
+    for _ in 0..20 {
+        suspects.retain(|process| !has_loaded_dmtcp(process) && !is_dmtcps_own(process));
         suspects.first()?;
         std::thread::sleep(LOADING);
     }
@@ -95,5 +97,15 @@ pub fn open_files(family: &mut Family, work_dir: &Path, own: &[&Path]) -> Open {
             }
         }
     }
+    let parents: BTreeSet<i32> = family.scan().iter().map(|member| member.0).collect();
+    let all = procfs::process::all_processes()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .flat_map(|process| process.stat());
+    open.zombies = all
+        .filter(|stat| stat.state == 'Z' && parents.contains(&stat.ppid))
+        .map(|stat| (stat.pid, stat.starttime))
+        .collect();
     open
 }

@@ -35,8 +35,9 @@ use std::{
 const NOTES_FORMAT: u32 = 1;
 /// The plugin has room for about this many directories. The first is the one that a job knows best.
 const MOVES_KEPT: usize = 100;
-/// The coordinator takes its listener on descriptor 821, and one for each process.
-const COORDINATOR: &str = r#"trap '' TERM; ulimit -Sn hard; exec "$@" 821<&0 </dev/null"#;
+/// The coordinator takes its listener on descriptor 821, and one for each process. It writes to
+/// processes that may just have exited.
+const COORDINATOR: &str = r#"trap '' TERM PIPE; ulimit -Sn hard; exec "$@" 821<&0 </dev/null"#;
 
 /// What a checkpoint's manifest says beside its images.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -121,16 +122,14 @@ impl Session {
 
         let (dir, work_dir) =
             (dir.canonicalize().at(dir)?, spec.work_dir.canonicalize().at(&spec.work_dir)?);
-        let moved =
-            notes.dirs.iter().flat_map(|(old, old_work)| [(old_work, &work_dir), (old, &dir)]);
-        let moved = moved
-            .filter(|(old, new)| old != new)
-            .map(|(old, new)| (old.clone(), new.clone()))
-            .collect();
         if notes.dirs.len() >= MOVES_KEPT {
             notes.dirs.remove(1);
         }
         notes.dirs.push((dir.clone(), work_dir));
+        let linked = |(dir, work_dir): &(PathBuf, PathBuf)| {
+            [(work_dir.clone(), anchor.join("work")), (dir.clone(), anchor.run())]
+        };
+        let moved = notes.dirs.iter().flat_map(linked).collect();
         let script = dir.join(launch::SCRIPT_FILE);
         match &notes.script {
             Some(text) => std::fs::write(&script, text).at(&script)?,
@@ -187,11 +186,11 @@ impl Session {
                 .args(["rank", "--"]);
             command.args(launch::program(dir, spec));
         } else if layout.restarts {
-            let words = tools::restart_arguments(anchor, layout, 0)?;
+            let words = tools::restart(anchor, layout, 0)?;
             let words = words.ok_or_else(|| {
                 Failure(Ending::RestoreFailed, "the checkpoint holds no process".into())
             })?;
-            command.arg(layout.tools.program("dmtcp_restart")).args(words);
+            command.args(words);
         } else {
             command.env("DECENT_MPIRUN", "decent-mpirun");
             command
@@ -204,7 +203,7 @@ impl Session {
 
     /// Whether the coordinator took the order, and what it said.
     fn order(&self, option: &str) -> Result<(bool, String)> {
-        let mut command = self.layout.tools.command("dmtcp_command");
+        let mut command = self.layout.tools.command(self.layout.tools.program("dmtcp_command"));
         command.env("DMTCP_TMPDIR", self.anchor.path()).env("DMTCP_LOG_FILE", "/dev/null");
         command.stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command
@@ -345,14 +344,12 @@ fn common<'a>(mut platforms: impl Iterator<Item = &'a Platform>) -> Platform {
 
 /// It is one of the job's processes, and so ends with them.
 fn start_coordinator(tools: &Tools, anchor: &Anchor, listener: UnixListener) -> Result<()> {
-    let (coordinator, mut command) = (tools.command("dmtcp_coordinator"), Command::new("bash"));
-    command.envs(coordinator.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    let mut command = tools.command("bash");
     tools::settle_environment(&mut command, anchor, 0);
     command.env("DMTCP_TMPDIR", anchor.path()).env("DMTCP_CHECKPOINT_DIR", anchor.path());
-    command.env_remove("JALIB_STDERR_PATH");
     command
         .args(["-c", COORDINATOR, "decent"])
-        .arg(coordinator.get_program())
+        .arg(tools.program("dmtcp_coordinator"))
         .args(["--quiet", "--quiet"]);
     let mut child = command
         .current_dir(anchor.path())

@@ -10,7 +10,7 @@ use decent_model::{Ending, Mpi};
 use decent_protocol::spool::RunSpec;
 use serde::{Deserialize, Serialize};
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
@@ -52,7 +52,7 @@ impl Tools {
         let root = root.ok_or_else(|| unfit(format!("{program} is not on PATH")))?;
         let mut tools = Self { root, version: String::new(), path, library_path };
         let banner = tools
-            .command("dmtcp_launch")
+            .command(tools.program("dmtcp_launch"))
             .arg("--version")
             .output()
             .context("cannot run dmtcp_launch")?;
@@ -77,8 +77,8 @@ impl Tools {
         self.root.join("bin").join(name)
     }
 
-    pub fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(self.program(name));
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
         command.env("PATH", &self.path).stdin(Stdio::null());
         command.envs(
             Some(("LD_LIBRARY_PATH", &self.library_path)).filter(|_| !self.library_path.is_empty()),
@@ -102,12 +102,8 @@ pub fn settle_environment(command: &mut Command, anchor: &Anchor, group: usize) 
     }
     command.env(RUN_DIR_VARIABLE, anchor.run()).env(GROUP_VARIABLE, group.to_string());
     command.env("DMTCP_FAIL_RC", FAILURE_CODE.to_string()).env("DMTCP_QUIET", "2");
-    // Its own choice is SIGUSR2, which programs use.
-    command.env("DMTCP_SIGCKPT", nix::libc::SIGSTKFLT.to_string());
-    // It warns of much that is harmless, and would leave a file for each process.
-    command
-        .env("JALIB_STDERR_PATH", anchor.run().join(DMTCP_LOG))
-        .env("DMTCP_LOG_FILE", "/dev/null");
+    // It would leave a file for each process.
+    command.env("DMTCP_LOG_FILE", "/dev/null");
     command
         .env("DMTCP_TMPDIR", anchor.group(group))
         .env("DMTCP_CHECKPOINT_DIR", anchor.images(group));
@@ -135,16 +131,27 @@ pub fn restart_options(layout: &Layout) -> Vec<OsString> {
     joining(layout).into_iter().chain(["--no-strict-checking".into()]).collect()
 }
 
-/// The arguments of `dmtcp_restart` for a group, or `None` if it has no processes.
-pub fn restart_arguments(
-    anchor: &Anchor,
-    layout: &Layout,
-    group: usize,
-) -> Result<Option<Vec<OsString>>> {
+/// The words that run a program with DMTCP's messages going to their own file, on the descriptor that
+/// it keeps for them. At a first launch it closes that, and the plugin does the same.
+pub fn quietly(anchor: &Anchor, program: PathBuf) -> Vec<OsString> {
+    vec![
+        "bash".into(),
+        "-c".into(),
+        r#"exec "$@" 828>>"$0""#.into(),
+        anchor.run().join(DMTCP_LOG).into(),
+        program.into(),
+    ]
+}
+
+/// The words that restart a group, or `None` if it has no processes.
+pub fn restart(anchor: &Anchor, layout: &Layout, group: usize) -> Result<Option<Vec<OsString>>> {
     let files = decent_store::disk::list(&anchor.images(group))?.into_iter().map(|(_, path)| path);
     let images: Vec<OsString> =
         files.filter(|path| decent_store::image::is_image(path)).map(Into::into).collect();
-    Ok((!images.is_empty()).then(|| [restart_options(layout), images].concat()))
+    Ok((!images.is_empty()).then(|| {
+        [quietly(anchor, layout.tools.program("dmtcp_restart")), restart_options(layout), images]
+            .concat()
+    }))
 }
 
 #[cfg(test)]

@@ -46,6 +46,8 @@ pub struct Engine {
     inspection: Option<Ticket>,
     /// What the last one found.
     complaint: Option<String>,
+    /// Those of the last try at a checkpoint.
+    zombies: HashSet<(NodeId, (i32, u64))>,
 }
 
 /// The raw images of one checkpoint.
@@ -93,7 +95,7 @@ impl Supervisor<'_> {
             return Ok(());
         }
         let (restarts, mut command) = (session.restarts(), session.command(self.dir, self.spec)?);
-        let (served, launched, exit, inspection, complaint) = Default::default();
+        let (served, launched, exit, inspection, complaint, zombies) = Default::default();
         self.engine = Some(Engine {
             session,
             served,
@@ -103,6 +105,7 @@ impl Supervisor<'_> {
             inspected: now(),
             inspection,
             complaint,
+            zombies,
         });
         self.start(&mut command)?;
         if restarts {
@@ -144,6 +147,7 @@ impl Supervisor<'_> {
     /// Starts the tasks that the job has asked for, and looks now and then for processes that have
     /// slipped out from under DMTCP.
     pub(super) fn serve_requests(&mut self) {
+        let is_leased = self.is_leased();
         let Some(engine) = &mut self.engine else { return };
         let waiting: HashSet<PathBuf> = disk::list(&self.dir.join(REQUESTS))
             .into_iter()
@@ -164,8 +168,11 @@ impl Supervisor<'_> {
             }
         }
         let rest = engine.started.until(engine.inspected).clamp(INSPECTIONS.0, INSPECTIONS.1);
-        if engine.inspection.is_none() && now() > engine.inspected + rest {
-            (engine.inspection, engine.inspected) = (Some(self.crew.assign(Chore::Inspect)), now());
+        if engine.inspection.is_none() && now() > engine.inspected + rest && is_leased {
+            // The administrator's lines run before DMTCP does.
+            engine.inspection =
+                engine.session.is_running().then(|| self.crew.assign(Chore::Inspect));
+            engine.inspected = now();
         }
         if let Some(ticket) = engine.inspection.take_if(|ticket| self.crew.is_done(ticket)) {
             let found = self.crew.answers::<()>(ticket).err().map(|error| format!("{error:#}"));
@@ -186,7 +193,7 @@ impl Supervisor<'_> {
 
     /// Has every process write its image, and leaves them all held. `None` if this is no time for it.
     pub(super) fn freeze(&mut self) -> Result<Option<Images>> {
-        if self.is_between_states() || !self.is_leased() {
+        if self.is_between_states() || !self.is_leased() || !self.session()?.is_running() {
             return Ok(None);
         }
         self.everywhere::<()>(Chore::Prepare)?;
@@ -228,7 +235,17 @@ impl Supervisor<'_> {
             self.listen(Duration::from_millis(1));
         };
         let Some(bytes) = bytes.filter(|_| !self.is_between_states()) else { return Ok(None) };
-        Ok(Some(Images { bytes, open: self.everywhere(Chore::ListFiles)?, stored: None }))
+        let open: Vec<(NodeId, Open)> = self.everywhere(Chore::ListFiles)?;
+        let zombies: HashSet<_> = open
+            .iter()
+            .flat_map(|(node, open)| open.zombies.iter().map(|&zombie| (*node, zombie)))
+            .collect();
+        // One that is still there at the next try is not being waited for.
+        let settled = self.engine.as_mut().is_some_and(|engine| {
+            let before = std::mem::replace(&mut engine.zombies, zombies);
+            engine.zombies.is_subset(&before)
+        });
+        Ok(settled.then_some(Images { bytes, open, stored: None }))
     }
 
     pub(super) fn release_memory(&mut self) {

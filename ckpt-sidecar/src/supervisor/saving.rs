@@ -166,7 +166,7 @@ impl Supervisor<'_> {
         }
         let (open, bytes) =
             images.as_ref().map(|images| (images.open_files(), images.bytes)).unwrap_or_default();
-        let files = self.saver.capture(&open, bytes)?;
+        let files = self.saver.capture(&open, bytes, self.events.0.clone())?;
         // Files that are read in place are checked again when that is done.
         let stirred = self.is_stirred();
         if stirred || self.is_cut_short() || self.may_be_harmed() {

@@ -6,11 +6,12 @@ pub use decent_model::{ConditionKind::*, Ending, Failure, JobStatus, Phase};
 pub use serde_json::{Value, json};
 pub use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use decent_model::ConditionKind;
+use decent_crds::Job;
+use decent_model::{Attempt, ConditionKind};
 use std::{
     ops::Deref,
     os::unix::fs::PermissionsExt,
@@ -30,14 +31,19 @@ pub struct Borrowed {
     _turn: (Option<RwLockReadGuard<'static, ()>>, Option<RwLockWriteGuard<'static, ()>>),
 }
 
-fn borrow(options: Option<&str>, alone: bool) -> Borrowed {
+fn borrow(options: Option<&str>, alone: bool, dmtcp: bool) -> Borrowed {
     let turn = (
         (!alone).then(|| MACHINE.read().unwrap_or_else(PoisonError::into_inner)),
         alone.then(|| MACHINE.write().unwrap_or_else(PoisonError::into_inner)),
     );
-    let spare = options.is_none().then(|| SPARE.lock().unwrap().pop()).flatten();
+    let spare = options
+        .is_none()
+        .then(|| SPARE.lock().unwrap().extract_if(.., |lab| lab.has_dmtcp == dmtcp).next());
+    let spare = spare.flatten();
     Borrowed {
-        lab: Some(spare.unwrap_or_else(|| Lab::up(options.unwrap_or("")))),
+        lab: Some(spare.unwrap_or_else(|| {
+            Lab::up_with(options.unwrap_or(if dmtcp { "--sites 2" } else { "" }), dmtcp)
+        })),
         reusable: options.is_none(),
         _turn: turn,
     }
@@ -45,17 +51,80 @@ fn borrow(options: Option<&str>, alone: bool) -> Borrowed {
 
 /// Three Slurm sites. Faults are undone afterwards, but changes of configuration are not.
 pub fn lab() -> Borrowed {
-    borrow(None, false)
+    borrow(None, false, false)
 }
 
 /// The same, with no other test running, for one that loads the machine or bounds a time.
 pub fn lab_alone() -> Borrowed {
-    borrow(None, true)
+    borrow(None, true, false)
 }
 
 /// A lab that no later test will use.
 pub fn own_lab(options: &str) -> Borrowed {
-    borrow(Some(options), false)
+    borrow(Some(options), false, false)
+}
+
+/// Two sites, whose agents have tested DMTCP, with no other test running. With options, it is not reused.
+pub fn dmtcp_lab(options: Option<&str>) -> Borrowed {
+    let lab = borrow(options, true, true);
+    for site in lab.sites() {
+        until("the agent's own doctor", || !engines(&lab, site).ends_with("Files"));
+        assert_says(&engines(&lab, site), "Files DMTCP DMTCP/multi-node DMTCP/OpenMPI DMTCP/MPICH");
+    }
+    lab
+}
+
+/// What site a knows that a Subsystem offers.
+pub fn engines(lab: &Lab, subsystem: &str) -> String {
+    lab.kubectl("a", &format!("get subsystem {subsystem} -o jsonpath={{.status.engines[*]}}"))
+}
+
+pub fn set_profile(lab: &Lab, part: &str, value: Value) {
+    lab.patch("a", "subsystem/a", json!({"profile": {part: value}})).unwrap();
+    until("the agent to have the profile", || {
+        let saved = fs::read_to_string(lab.dir.join("a/home/.decentsched/profile.json"));
+        let saved: Value = serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
+        let held = &saved[1][part];
+        value.as_object().map_or(*held == value, |fields| {
+            fields.iter().all(|(name, value)| held[name] == *value)
+        })
+    });
+}
+
+/// The directory of a job's latest attempt.
+pub fn run_dir(lab: &Lab, job: &str) -> PathBuf {
+    let Job { metadata, status, .. } = RUNTIME.block_on(lab.jobs("a").get(job)).unwrap();
+    let Attempt { subsystem, placement, run, .. } = status.unwrap().attempts.pop().unwrap();
+    lab.dir.join(format!(
+        "{subsystem}/home/.decentsched/jobs/a_{}_0_{placement}/{run}",
+        metadata.uid.unwrap()
+    ))
+}
+
+/// Waits until the origin holds a checkpoint that the job's latest attempt has taken since now.
+#[track_caller]
+pub fn await_checkpoint(lab: &Lab, job: &str) -> JobStatus {
+    let before = lab.status("a", job).map_or(0, |status| status.generations);
+    lab.await_status("a", job, |status| {
+        let (saved, latest) =
+            (status.checkpoint.as_ref(), status.attempts.last().filter(|it| it.reason.is_none()));
+        saved.zip(latest).is_some_and(|(saved, latest)| {
+            saved.number > before && (saved.placement, saved.run) == (latest.placement, latest.run)
+        })
+    })
+}
+
+/// Lets jobs of the partition `urgent` take the nodes of others, after a time of grace.
+pub fn allow_preemption(lab: &Lab) {
+    let lines = "PreemptType=preempt/partition_prio\nPreemptMode=CANCEL\nPartitionName=urgent Nodes=ALL PriorityTier=9";
+    lab.shell(
+        "a",
+        &format!(
+            "sed -i '/^PartitionName/s/$/ GraceTime=60/' $SLURM_CONF; echo -e '{lines}' >>$SLURM_CONF"
+        ),
+    );
+    lab.ctl("kill-slurmctld a");
+    lab.ctl("start a");
 }
 
 impl Deref for Borrowed {
@@ -159,7 +228,7 @@ pub fn agent_without_root(lab: &Lab) {
     let (dir, built) = (lab.dir.join("a/guest"), binaries());
     let token = lab.shell("a", "decent-operator invite a --agent guest --address 127.0.0.1:7443");
     let (dir, built) = (dir.display(), built.display());
-    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/decent-{{agent,ckpt}} {dir}"));
+    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/{{decent-agent,decent-ckpt,libdecent_dmtcp.so}} {dir}"));
     let agent = format!("cd {dir}; HOME={dir} {AS_NOBODY}");
     lab.shell("a", &format!("{agent} ./decent-agent enrol <<<{token}"));
     lab.shell(

@@ -13,15 +13,6 @@ fn shaped(script: &str, shapes: &[(u32, &str)]) -> Value {
 }
 
 /// Sets some fields in one part of site a's profile, and waits until its agent knows.
-fn set_profile(lab: &Lab, part: &str, fields: Value) {
-    lab.patch("a", "subsystem/a", json!({"profile": {part: fields}})).unwrap();
-    until("the agent to have the profile", || {
-        let saved = fs::read_to_string(lab.dir.join("a/home/.decentsched/profile.json"));
-        let saved: Value = serde_json::from_str(&saved.unwrap_or_default()).unwrap_or_default();
-        fields.as_object().unwrap().iter().all(|(name, value)| saved[1][part][name] == *value)
-    });
-}
-
 /// An ordinary Slurm user queues a job, which may or may not start. Returns its id.
 fn sbatch(lab: &Lab, options: &str) -> String {
     let line =

@@ -312,7 +312,7 @@ impl Hosted {
                 keep_files: order == Order::Abandon || self.entry.keep_files,
             });
         }
-        if self.is_unwanted() && !self.entry.unsettled {
+        if self.order == Order::Vacate || self.is_unwanted() && !self.entry.unsettled {
             self.leave(Leaving::Returned { refusal: None });
         }
         let entry = &mut self.entry;

@@ -385,7 +385,9 @@ impl Hosted {
         match end.ending {
             Ending::RestoreFailed => return self.restore_failed(&end.message),
             Ending::Unfit => return self.leave(Leaving::Returned { refusal: Some(end.message) }),
-            _ if run.stage == Stage::Launched => entry.worked = Some(run.attempt.run),
+            _ if run.stage == Stage::Launched => {
+                (entry.worked, entry.suspect) = (Some(run.attempt.run), false)
+            }
             _ => {}
         }
         entry.fruitless = end.ending == Ending::Walltime && !run.added_checkpoint;
