@@ -2,16 +2,14 @@
 //! this library is loaded through a link in it.
 
 use crate::text::{self, Text};
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Access, Mode, OFlags, RawDir};
 use std::{
     ffi::{CStr, c_void},
-    mem::ManuallyDrop,
-    os::fd::{AsFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
+    mem::MaybeUninit,
+    os::fd::BorrowedFd,
+    os::fd::{IntoRawFd, OwnedFd},
     sync::OnceLock,
 };
-
-/// `PROTECTED_STDERR_FD`.
-const CHATTER: i32 = 828;
 
 static ANCHOR: OnceLock<&[u8]> = OnceLock::new();
 
@@ -54,26 +52,20 @@ pub fn read(path: Option<Text>, buffer: &mut [u8]) -> &[u8] {
     &buffer[..length.unwrap_or(0)]
 }
 
-/// DMTCP warns of much that is harmless, on a copy of the first process's standard error. That is
-/// turned to a file of its own.
-pub fn divert_chatter() {
-    // SAFETY: the descriptors are only borrowed. DMTCP keeps its own open.
-    let (errors, mut chatter) =
-        unsafe { (BorrowedFd::borrow_raw(2), ManuallyDrop::new(OwnedFd::from_raw_fd(CHATTER))) };
-    let identity = |descriptor: BorrowedFd| {
-        rustix::fs::fstat(descriptor).ok().map(|file| (file.st_dev, file.st_ino))
+/// Each descriptor that this process has open. Another thread may close one meanwhile.
+pub fn each_descriptor(mut visit: impl FnMut(BorrowedFd)) {
+    let Ok(listing) = rustix::fs::open(c"/proc/self/fd", OFlags::DIRECTORY, Mode::empty()) else {
+        return;
     };
-    if identity(errors) == identity(chatter.as_fd())
-        && let Some(path) = path(b"run/dmtcp.log")
-        && let Ok(log) = rustix::fs::open(
-            path.as_c_str(),
-            OFlags::CREATE | OFlags::WRONLY | OFlags::APPEND,
-            Mode::RUSR | Mode::WUSR,
-        )
-    {
-        let _ = rustix::io::dup2(&log, &mut chatter);
-        close(log);
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let mut entries = RawDir::new(&listing, &mut buffer);
+    while let Some(Ok(entry)) = entries.next() {
+        if let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) {
+            // SAFETY: a call on one that has been closed only fails.
+            visit(unsafe { BorrowedFd::borrow_raw(number) });
+        }
     }
+    close(listing);
 }
 
 /// Dropping it would call the C library's `close`, and so DMTCP's.

@@ -28,6 +28,10 @@ fn this_thread() -> usize {
     unsafe { libc::pthread_self() as usize }
 }
 
+pub fn is_checkpoint_thread() -> bool {
+    CHECKPOINT_THREAD.load(SeqCst) == this_thread()
+}
+
 /// On the checkpoint thread, as it begins one.
 pub fn close() {
     IS_CLOSED.store(true, SeqCst);
@@ -57,7 +61,7 @@ extern "C" fn current_state() -> c_int {
     // SAFETY: this is its signature.
     match unsafe { STATE.get::<unsafe extern "C" fn() -> c_int>().map_or(UNKNOWN, |state| state()) }
     {
-        PRE_SUSPEND if CHECKPOINT_THREAD.load(SeqCst) != this_thread() => RUNNING,
+        PRE_SUSPEND if !is_checkpoint_thread() => RUNNING,
         state => state,
     }
 }
@@ -66,7 +70,7 @@ extern "C" fn current_state() -> c_int {
 #[unsafe(export_name = "_ZN5dmtcp10ThreadSync28wrapperExecutionLockLockExclEv")]
 extern "C" fn lock() {
     QUEUEING.fetch_add(1, SeqCst);
-    while IS_CLOSED.load(SeqCst) && CHECKPOINT_THREAD.load(SeqCst) != this_thread() {
+    while IS_CLOSED.load(SeqCst) && !is_checkpoint_thread() {
         QUEUEING.fetch_sub(1, SeqCst);
         nap();
         QUEUEING.fetch_add(1, SeqCst);

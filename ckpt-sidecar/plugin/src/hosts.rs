@@ -2,12 +2,7 @@
 //! its host-local barrier, which this takes the place of.
 
 use crate::{anchor, symbols};
-use rustix::fs::{Mode, OFlags, RawDir};
-use std::{
-    ffi::{CStr, c_char},
-    mem::MaybeUninit,
-    os::fd::BorrowedFd,
-};
+use std::ffi::{CStr, c_char};
 
 /// # Safety
 /// Only DMTCP may call it.
@@ -42,18 +37,8 @@ fn advertise_this_host() {
 
 /// Both ends of a socket write back what was in flight before either reads, so all of it must fit.
 fn widen_sockets() {
-    let Ok(listing) = rustix::fs::open(c"/proc/self/fd", OFlags::DIRECTORY, Mode::empty()) else {
-        return;
-    };
-    let mut buffer = [MaybeUninit::uninit(); 4096];
-    let mut entries = RawDir::new(&listing, &mut buffer);
-    while let Some(Ok(entry)) = entries.next() {
-        if let Some(number) = entry.file_name().to_str().ok().and_then(|name| name.parse().ok()) {
-            // SAFETY: it is open, and every other thread is stopped.
-            let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
-            // It fails for all but sockets. The kernel cuts the size down to its limit.
-            let _ = rustix::net::sockopt::set_socket_send_buffer_size(descriptor, 64 << 20);
-        }
-    }
-    anchor::close(listing);
+    // It fails for all but sockets. The kernel cuts the size down to its limit.
+    anchor::each_descriptor(|socket| {
+        _ = rustix::net::sockopt::set_socket_send_buffer_size(socket, 64 << 20)
+    });
 }

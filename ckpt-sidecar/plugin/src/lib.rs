@@ -1,6 +1,6 @@
 //! `libdecent_dmtcp.so`, which DMTCP loads into each of a job's processes, ahead of its own library.
 //!
-//! It mends restarts across [`hosts`] and [`forks`] during a checkpoint, follows moved [`paths`], hands [`launchers`] to the sidecar,
+//! It mends restarts across [`hosts`] and [`forks`] and [`connections`] during a checkpoint, follows moved [`paths`], hands [`launchers`] to the sidecar,
 //! marks the start of [`mpi`], lets a job outlive a [`warning`], and holds the job still while its
 //! files are saved. It hears from the sidecar through files in the [`anchor`].
 //!
@@ -10,6 +10,8 @@
 #![allow(unsafe_code, reason = "this crate is the C boundary")]
 
 mod anchor;
+mod chatter;
+mod connections;
 mod forks;
 mod hosts;
 mod launchers;
@@ -63,7 +65,7 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
         INIT => {
             symbols::find_early();
             anchor::find();
-            anchor::divert_chatter();
+            chatter::divert();
             paths::load();
             warning::shield();
         }
@@ -81,6 +83,7 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
         // SAFETY: the data of this one points to a path, in a buffer of PATH_MAX bytes.
         VIRTUAL_TO_REAL_PATH => unsafe { paths::follow_in_place(*data.cast()) },
         PRE_SUSPEND => {
+            connections::await_accepts();
             forks::close();
             aim();
         }

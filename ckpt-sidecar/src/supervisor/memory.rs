@@ -154,15 +154,15 @@ impl Supervisor<'_> {
             .flatten()
             .map(|(_, path)| path)
             .collect();
-        engine.served.retain(|path| waiting.contains(path));
+        // A task has connected when its request is gone.
+        if engine.served.extract_if(|path| !waiting.contains(path)).count() > 0 {
+            engine.launched = now();
+        }
         for path in waiting.difference(&engine.served.clone()) {
             let Ok(Some(request)) = disk::read_json(path) else { continue };
             engine.served.insert(path.clone());
             match request {
-                Request::Launch { group, .. } => {
-                    self.crew.tell(Chore::Launch(group, path.clone()));
-                    engine.launched = now();
-                }
+                Request::Launch { group, .. } => self.crew.tell(Chore::Launch(group, path.clone())),
                 Request::Refusal(why) => self.facts.trouble = Some((Ending::Failed, why)),
                 Request::Exit(code) => engine.exit = Some(code),
             }
@@ -188,7 +188,11 @@ impl Supervisor<'_> {
     fn is_between_states(&self) -> bool {
         let asking = std::fs::read_dir(self.dir.join(REQUESTS))
             .is_ok_and(|mut requests| requests.next().is_some());
-        asking || self.engine.as_ref().is_some_and(|engine| now() < engine.launched + WIRING)
+        asking
+            || self
+                .engine
+                .as_ref()
+                .is_some_and(|engine| !engine.served.is_empty() || now() < engine.launched + WIRING)
     }
 
     /// Has every process write its image, and leaves them all held. `None` if this is no time for it.
