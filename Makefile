@@ -30,7 +30,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- --deny warnings
 	shellcheck --external-sources --check-sourced $(SCRIPTS)
 	.tools/python/bin/ruff check --quiet --no-cache e2e
-	.tools/python/bin/mypy --strict --cache-dir .tools/mypy e2e/conda_tools.py
+	.tools/python/bin/mypy --strict --cache-dir .tools/mypy e2e/conda_tools.py e2e/decks/walk.py
 	@! cargo tree --locked --edges normal --prefix none -p decent-agent -p decent-ckpt | grep -E '^(kube|k8s-openapi)' \
 		|| { echo 'the agent and the sidecar must not link kube'; exit 1; }
 
@@ -48,4 +48,4 @@ bench: build
 	TRACES=$(TRACES) target/release/decent-bench $(ONLY)
 
 crds:
-	UPDATE_CRDS=1 cargo test --workspace --lib the_committed_yaml
+	UPDATE_CRDS=1 cargo test --workspace the_committed_yaml

@@ -274,3 +274,204 @@ fn a_file_of_a_later_format_is_refused_and_not_misread() {
     let refusal = disk::read_versioned::<String>(&path, 1).unwrap_err().to_string();
     assert!(refusal.ends_with("it has format 2, and this release reads 1"), "{refusal}");
 }
+
+const MIB: usize = 1 << 20;
+
+fn random(seed: u64, size: usize) -> Vec<u8> {
+    let mut bytes = vec![0; size];
+    StdRng::seed_from_u64(seed).fill_bytes(&mut bytes);
+    bytes
+}
+
+/// An image as DMTCP writes it, of areas at these addresses.
+fn image_of(areas: &[(u64, &[u8])]) -> Vec<u8> {
+    let page = |fields: &[u8]| [fields, &[0; 4096][fields.len()..]].concat();
+    let header = page(b"DMTCP_CHECKPOINT_IMAGE_v4.0\n");
+    let area = |&(address, data): &(u64, &[u8])| {
+        [&page(&[address, 0, data.len() as u64].map(u64::to_le_bytes).concat()), data].concat()
+    };
+    [header.clone(), header, areas.iter().flat_map(area).collect(), page(&[])].concat()
+}
+
+impl Scratch {
+    fn bytes(&self) -> usize {
+        disk::list(&self.objects)
+            .unwrap()
+            .iter()
+            .map(|(_, path)| path.metadata().unwrap().len() as usize)
+            .sum()
+    }
+
+    /// Stores an image and checks that it comes back. Returns the bytes that it added too.
+    fn absorb(&self, image: &[u8], last: Option<&Manifest>) -> (Manifest, usize) {
+        self.put("ckpt.dmtcp", image);
+        let before = self.bytes();
+        let manifest = self.store.absorb(&self.work, last).unwrap();
+        let added = self.bytes() - before;
+        self.restore(self.store.seal_snapshot(&manifest).unwrap()).unwrap();
+        assert!(fs::read(self.out.join("ckpt.dmtcp")).unwrap() == image);
+        (manifest, added)
+    }
+
+    /// Returns the bytes that had to be read too.
+    fn capture(&self, known: &Known, selection: &Selection) -> (Snapshot, Known, usize) {
+        let mut capture = Capture::list(&self.work, |_, _| Ok(true)).unwrap();
+        capture.spare(known, &self.store, selection).unwrap();
+        let bytes = capture.bytes() as usize;
+        capture.set_aside(&self.out).unwrap();
+        let (manifest, known) = capture.store(&self.store).unwrap();
+        (self.store.seal_snapshot(&manifest).unwrap(), known, bytes)
+    }
+}
+
+fn appending() -> Selection {
+    Selection::of(&decent_model::CheckpointPolicy {
+        append_only: vec!["*.xtc".into()],
+        ..Default::default()
+    })
+}
+
+#[test]
+fn memory_that_has_not_changed_is_not_stored_again_wherever_it_lies_in_the_image() {
+    let (dirs, mut heap) = (scratch(), random(1, 12 * MIB));
+    let (first, added) = dirs.absorb(&image_of(&[(0x7000_3000, &heap)]), None);
+    assert!(added > 12 * MIB);
+    heap[5 * MIB] ^= 1;
+    let (second, added) =
+        dirs.absorb(&image_of(&[(0x1000, &[7; 4099]), (0x7000_3000, &heap)]), Some(&first));
+    assert!(added < MIB / 4, "{added}");
+
+    // A chunk that has gone is not counted on, and one that is mostly dead is not kept alive.
+    fs::remove_file(dirs.objects.join(first.chunks[0].to_string())).unwrap();
+    heap[4 * MIB..7 * MIB + MIB / 2].copy_from_slice(&random(2, 3 * MIB + MIB / 2));
+    let (third, _) = dirs.absorb(&image_of(&[(0x7000_3000, &heap)]), Some(&second));
+    let (fourth, _) = dirs.absorb(&image_of(&[(0x7000_3000, &heap)]), Some(&third));
+    assert!(third.chunks.contains(&first.chunks[1]) && !fourth.chunks.contains(&first.chunks[1]));
+}
+
+#[test]
+fn an_image_that_is_cut_short_or_malformed_is_refused() {
+    let (dirs, image) = (scratch(), image_of(&[(0x1000, &[1; 8192])]));
+    let longer = [&image[..], b"more"].concat();
+    for broken in
+        [&image[..image.len() - 1], &image[..13_000], &image[4096..], &longer, b"\x1f\x8b"]
+    {
+        dirs.put("ckpt.dmtcp", broken);
+        assert!(dirs.store.absorb(&dirs.work, None).is_err());
+    }
+}
+
+#[test]
+fn files_may_change_as_soon_as_they_have_been_set_aside() {
+    let dirs = scratch();
+    ["a", "b/c", "d"]
+        .iter()
+        .zip([10, 5 * MIB, 0])
+        .for_each(|(name, size)| dirs.put(name, noise(1, size)));
+    let (before, mut capture) =
+        (contents(&dirs.work), Capture::list(&dirs.work, |_, _| Ok(true)).unwrap());
+    capture.set_aside(&dirs.out).unwrap();
+    fs::remove_dir_all(&dirs.work).unwrap();
+    dirs.restore(dirs.store.seal_snapshot(&capture.store(&dirs.store).unwrap().0).unwrap())
+        .unwrap();
+    assert_eq!(contents(&dirs.out), before);
+}
+
+#[test]
+fn a_file_that_only_grows_costs_its_tail_unless_it_was_written_afresh() {
+    let (dirs, data) = (scratch(), random(3, 14 * MIB));
+    let mut known = Known::default();
+    let cases = [
+        (&data[..9 * MIB], 9),
+        (&data[..13 * MIB], 5),
+        (&data[..], 2),
+        (&data[MIB..], 13),
+        (&data[MIB..3 * MIB], 2),
+    ];
+    for (written, read) in cases {
+        dirs.put("md.xtc", written);
+        let (snapshot, bytes);
+        (snapshot, known, bytes) = dirs.capture(&known, &appending());
+        dirs.restore(snapshot).unwrap();
+        assert!(
+            bytes == read * MIB && fs::read(dirs.out.join("md.xtc")).unwrap() == written,
+            "{bytes} for {read} MiB"
+        );
+    }
+}
+
+#[test]
+fn a_large_file_is_read_again_until_its_stamp_can_be_trusted_and_whenever_that_changes() {
+    let dirs = scratch();
+    dirs.put("table", random(4, MIB));
+    let (began, mut known) = (std::time::Instant::now(), Known::default());
+    while !disk::is_memory(&dirs.work) {
+        let bytes;
+        (_, known, bytes) = dirs.capture(&known, &Selection::default());
+        if bytes == 0 {
+            assert!(began.elapsed().as_millis() > 1900);
+            break;
+        }
+        assert!(began.elapsed().as_secs() < 60, "it is read every time");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+    }
+    dirs.put("table", random(5, MIB));
+    assert_eq!(dirs.capture(&known, &Selection::default()).2, MIB);
+}
+
+#[test]
+fn a_growing_file_is_moved_only_from_a_directory_that_nothing_can_still_write_to() {
+    let data = random(6, 6 * MIB);
+    for (is_quiet, in_place) in [(false, false), (true, false), (true, true)] {
+        let dirs = scratch();
+        dirs.put("out/md.xtc", &data[..5 * MIB]);
+        let manifest = dirs.store.manifest(dirs.save().manifest).unwrap();
+        dirs.put("out/md.xtc", &data);
+        let to = if in_place { &dirs.work } else { &dirs.out };
+        let mut restorer = Restorer::new(&manifest, |_| panic!("a chunk was read"));
+        restorer.take_over((&dirs.work, is_quiet), to, &appending(), "2");
+        restorer.roll_back(to, &appending(), "2").unwrap();
+        assert!(fs::read(to.join("out/md.xtc")).unwrap() == data[..5 * MIB]);
+        match (is_quiet, in_place) {
+            (false, _) => assert!(fs::read(dirs.work.join("out/md.xtc")).unwrap() == data),
+            (true, false) => assert!(!dirs.work.join("out/md.xtc").exists()),
+            (true, true) => assert!(
+                fs::read(to.join(".decent-aside/2/out/md.xtc.tail")).unwrap() == data[5 * MIB..]
+            ),
+        }
+    }
+}
+
+#[test]
+fn a_quota_refuses_what_does_not_fit_and_counts_what_is_collected() {
+    let (one, other) = (scratch(), scratch());
+    let quota = Quota::new(Some(3 * MIB as u64), Some(4 * MIB as u64)).map(std::sync::Arc::new);
+    let save = |dirs: &Scratch, seed, size| {
+        dirs.put("data", random(seed, size));
+        dirs.store
+            .clone()
+            .limited(quota.clone())
+            .snapshot(&dirs.work, |_, _| Ok(true))
+            .map_err(|error| error.to_string())
+    };
+    let kept = save(&one, 1, 2 * MIB).unwrap();
+    assert!(
+        save(&one, 2, 2 * MIB).unwrap_err().contains("job's store has reached its quota of 3Mi")
+    );
+    assert!(save(&other, 3, 2 * MIB).unwrap_err().contains("whole store"));
+    one.restore(kept).unwrap();
+    one.store.clone().limited(quota.clone()).retain(&[], &[]).unwrap();
+    save(&other, 3, 2 * MIB).unwrap();
+}
+
+#[test]
+fn a_damaged_chunk_is_scrubbed_away_and_stored_again_by_the_next_snapshot() {
+    let dirs = scratch();
+    dirs.put("md.xtc", random(7, 9 * MIB));
+    let (snapshot, known, _) = dirs.capture(&Known::default(), &appending());
+    let chunk = dirs.store.manifest(snapshot.manifest).unwrap().chunks[1];
+    fs::write(dirs.objects.join(chunk.to_string()), b"rot").unwrap();
+    assert_eq!((dirs.store.scrub().unwrap(), dirs.store.holds(snapshot.manifest)), (1, false));
+    assert_eq!(dirs.capture(&known, &appending()).2, 5 * MIB);
+    dirs.restore(snapshot).unwrap();
+}

@@ -12,13 +12,16 @@ pub fn under_dmtcp(script: &str, nodes: u32) -> Value {
 }
 
 /// Runs `line` from a on 2 nodes of b, and cuts the power of one of its nodes, four times. The last
-/// node of b has it to itself, and then it goes to a. `$STEPS` is more than it can take: it is stopped
+/// node of b has it to itself, and then it goes to a, on a node for each of its `groups`. `$STEPS` is more than it can take: it is stopped
 /// by the file STOP. `files` must then equal those of an undisturbed run of as many steps.
-fn survive(name: &str, (line, plain): (&str, &str), files: &[&str], steps: impl Fn(&Path) -> u64) {
+fn survive(name: &str, (line, plain): (&str, &str), groups: u32, files: &[&str]) {
     for run in 0..std::env::var("SURVIVAL_RUNS").map_or(1, |runs| runs.parse().unwrap()) {
         let lab = dmtcp_lab(None);
         restart_operator(&lab, "a", "--review-interval=2s");
-        start_on(&lab, name, under_dmtcp(&format!("STEPS=100000000\n{line}"), 2), "b", &[]);
+        let mut spec = under_dmtcp(&format!("STEPS=100000000\n{line}"), 2);
+        // Without a lease, a job that has lost a node may not leave its cluster for two minutes.
+        spec["failover"] = "Automatic".into();
+        start_on(&lab, name, spec, "b", &[]);
         for kill in 0..4 {
             let nodes = nodes_of(&lab, &await_checkpoint(&lab, name));
             // At some moment between two checkpoints, or during one.
@@ -48,14 +51,14 @@ fn survive(name: &str, (line, plain): (&str, &str), files: &[&str], steps: impl 
                 lost(2, true),
                 lost(2, true),
                 lost(1, true),
-                ("a", 2, true, Ending::Succeeded)
+                ("a", groups, true, Ending::Succeeded)
             ]
         );
         let log = lab.decent("a", &format!("logs {name}")).unwrap();
         assert_eq!(log.matches("began").count(), 1, "{log}");
 
         let (outputs, reference) = (lab.outputs("a", name), tempfile::tempdir().unwrap());
-        let steps = steps(outputs.path());
+        let steps = last_step(outputs.path());
         lab.shell("a1", &format!("cd {}; STEPS={steps}; {plain}", reference.path().display()));
         for file in files {
             assert!(
@@ -91,7 +94,7 @@ fn lammps_survives_the_loss_of_four_nodes() {
         format!("set -e; echo began; $DECENT_MPIRUN {rest}"),
         format!("mpirun -n 4 --bind-to none {rest}"),
     );
-    survive("lammps", (&line, &plain), &["steps", "traj.dump", "last.restart"], last_step);
+    survive("lammps", (&line, &plain), 2, &["steps", "traj.dump", "last.restart"]);
 }
 
 #[test]
@@ -102,14 +105,14 @@ fn an_mpich_program_survives_the_loss_of_four_nodes() {
         format!("{build} && srun ./waves $STEPS"),
         format!("{build} && mpiexec.hydra -launcher fork -n 4 ./waves $STEPS"),
     );
-    survive("mpich", (&line, &plain), &["steps"], last_step);
+    survive("mpich", (&line, &plain), 2, &["steps"]);
 }
 
 #[test]
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn a_python_script_survives_the_loss_of_four_nodes() {
     let line = format!("/usr/bin/python3 {} $STEPS", deck("walk.py"));
-    survive("python", (&line, &line), &["steps", "latest"], last_step);
+    survive("python", (&line, &line), 1, &["steps", "latest"]);
 }
 
 /// Returns once the job has taken a checkpoint there.

@@ -1,6 +1,7 @@
 //! The benchmarks, each beside its baseline from the same run. docs/performance.md gives the methods.
 //! Arguments name the parts to run; the default is all.
 
+mod checkpoints;
 mod control_plane;
 mod gauges;
 mod planning_pass;
@@ -9,7 +10,8 @@ mod slurm_slice;
 
 use simulations::Traces;
 
-const PARTS: [&str; 4] = ["control-plane", "planning-pass", "simulations", "slurm-slice"];
+const PARTS: [&str; 6] =
+    ["checkpoints", "control-plane", "failures", "planning-pass", "simulations", "slurm-slice"];
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).collect();
@@ -19,6 +21,8 @@ fn main() {
     {
         println!("\n## {part}");
         match (part, Traces::find()) {
+            ("checkpoints", _) => checkpoints::run(),
+            ("failures", Ok(traces)) => simulations::failures(&traces),
             ("control-plane", _) => control_plane::run(),
             ("planning-pass", _) => planning_pass::run(),
             ("simulations", Ok(traces)) => simulations::run(&traces),

@@ -2,7 +2,7 @@
 
 use crate::{heading, verdict};
 use decent_e2e::{binaries, output};
-use decent_scheduler::sim::figures::Figures;
+use decent_scheduler::sim::{failures::Wastes, figures::Figures};
 use serde::Deserialize;
 use std::{path::PathBuf, process::Command, time::Instant};
 
@@ -47,6 +47,7 @@ pub struct Run {
     pub ours: Comparison,
     others: Option<Comparison>,
     messages_per_site: u64,
+    failures: Option<Wastes>,
     /// Of the whole command: reading, both simulations, and their checks.
     #[serde(skip)]
     seconds: f64,
@@ -216,5 +217,27 @@ fn federations(traces: &Traces) {
             run.messages_per_site,
             run.seconds
         );
+    }
+}
+
+pub fn failures(traces: &Traces) {
+    heading(
+        "A node's life | A checkpoint | No checkpoints | Hourly | Ours | Ours over the better, worst log | Target: 1.02",
+    );
+    for days in [30, 365, 3650] {
+        for cost in [10, 60, 600] {
+            let flags = format!("--planner easy --node-life {days}d --checkpoint-cost {cost}s");
+            let of = |path: &PathBuf| simulate(&[path.display().to_string()], &flags).failures;
+            let wastes = traces.0.each_ref().map(|path| of(path).unwrap());
+            let hours = |part: fn(&Wastes) -> f64| wastes.iter().map(part).sum::<f64>();
+            let worst = wastes.iter().map(Wastes::ratio).fold(0.0, f64::max);
+            println!(
+                "| {days} days | {cost} s | {:.0} | {:.0} | {:.0} | {worst:.3} | {} |",
+                hours(|it| it.none.node_hours),
+                hours(|it| it.hourly.node_hours),
+                hours(|it| it.ours.node_hours),
+                verdict(worst <= 1.02)
+            );
+        }
     }
 }
