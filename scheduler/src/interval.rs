@@ -75,6 +75,13 @@ impl Record {
     }
 }
 
+/// Whether a checkpoint that has fallen due is worth its cost, with at most `left` to run before the
+/// job ends or is saved anyway. It pays if half an interval follows it, and jobs tend to use about
+/// half of the time that they have left.
+pub fn pays(interval: Duration, left: Duration) -> bool {
+    left > interval
+}
+
 /// Equation 37 of J. T. Daly, "A higher order estimate of the optimum checkpoint interval for
 /// restart dumps" (2006).
 fn daly(cost: f64, life: f64) -> f64 {

@@ -68,6 +68,8 @@ pub struct Supervisor<'a> {
     cost: Option<(Duration, Duration)>,
     /// No checkpoint is tried before this.
     postponed: Moment,
+    /// How long the job had run when the checkpoint in hand was first postponed.
+    first_postponed: Option<Duration>,
     pending: Option<saving::Pending>,
     answered_request: Option<Name>,
     /// Since when the job has been kept from its work for the checkpoint in hand.
@@ -120,6 +122,7 @@ impl<'a> Supervisor<'a> {
             last_checkpoint: now(),
             cost: saved.map(|it| (time(it.millis), time(it.stall_millis))),
             postponed: Moment::default(),
+            first_postponed: None,
             pending: None,
             answered_request: None,
             halted: None,

@@ -6,6 +6,7 @@ use crate::{launch, now, saver::Storing, talk::Action};
 use anyhow::{Result, anyhow, bail};
 use decent_model::{Generation, Name};
 use decent_protocol::lease::Moment;
+use decent_scheduler::interval::pays;
 use decent_store::disk::{self, Outlives};
 use std::{io::Write, time::Duration};
 
@@ -37,8 +38,11 @@ impl Supervisor<'_> {
                 .between_checkpoints(stall, self.spec.plan.size.nodes)
                 .max(cost.unwrap_or_default())
         };
-        let timed = now()
-            >= self.last_checkpoint + self.policy.interval.map_or_else(by_cost, |span| span.0);
+        let (given, left) =
+            (self.policy.interval, self.spec.plan.piece.run.saturating_sub(self.ran));
+        let interval = given.map_or_else(by_cost, |span| span.0);
+        let timed =
+            now() >= self.last_checkpoint + interval && (given.is_some() || pays(interval, left));
         self.pending.is_none() && (timed || request.is_some() && request != self.answered_request)
     }
 
@@ -127,7 +131,7 @@ impl Supervisor<'_> {
                     committed_after,
                     request,
                 });
-                self.last_checkpoint = now();
+                (self.last_checkpoint, self.first_postponed) = (now(), None);
                 if waits {
                     self.await_checkpoint();
                     if !(last && self.is_current) {
@@ -137,13 +141,25 @@ impl Supervisor<'_> {
             }
             Ok(None) => {
                 self.discard_memory();
-                (self.postponed, self.halted) = (now() + POSTPONEMENT, None);
+                self.postpone();
             }
             Err(error) => {
                 self.discard_memory();
                 self.checkpoint_failed(&error);
             }
         }
+    }
+
+    fn postpone(&mut self) {
+        let (since, patience) =
+            (*self.first_postponed.get_or_insert(self.ran), self.policy.stop_timeout());
+        if self.engine.is_some() && self.ran > since + patience {
+            let why = "processes were always starting or ending";
+            return self.checkpoint_failed(&anyhow!("for {} s, {why}", patience.as_secs()));
+        }
+        // A job that was held for nothing gets to run for longer than that.
+        let held = self.halted.take().map_or(Duration::ZERO, |halted| halted.until(now()));
+        self.postponed = now() + POSTPONEMENT.max(2 * held);
     }
 
     /// `None` if it should be tried again, or if something may have disturbed the job meanwhile: it can
@@ -262,6 +278,7 @@ impl Supervisor<'_> {
 
     pub(super) fn checkpoint_failed(&mut self, error: &anyhow::Error) {
         (self.last_checkpoint, self.halted, self.is_current) = (now(), None, false);
+        self.first_postponed = None;
         self.answered_request = self.spool.answer().checkpoint_request;
         if !self.is_cut_short() {
             self.complain(&format!("{error:#}"), "no checkpoint was taken");

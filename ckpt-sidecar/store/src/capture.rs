@@ -172,6 +172,10 @@ impl Capture {
                 item.new =
                     item.new.saturating_sub(item.kept.iter().map(|part| u64::from(part.1)).sum());
             }
+            // A restart may take the file itself, so all that is saved of it must outlive this node.
+            if item.new > 0 && selection.only_grows(&item.entry.path) {
+                file.sync_data().at(&self.dir.join(&item.entry.path))?;
+            }
             // A write through a mapping changes the stamp only if its page is clean.
             let trusted = item.stamp.as_ref().is_some_and(|stamp| Some(stamp.changed) < settled);
             item.stamp.take_if(|_| !trusted || item.new > 0 && file.sync_data().is_err());

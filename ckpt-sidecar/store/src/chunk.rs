@@ -73,7 +73,7 @@ mod tests {
     fn doubles_are_shuffled_and_text_is_not_and_both_come_back() {
         let doubles: Vec<u8> =
             (0..100_001).flat_map(|n| f64::from(n).sqrt().to_le_bytes()).chain([1, 2, 3]).collect();
-        let text: Vec<u8> = (0..50_000).flat_map(|n| format!("step {n}\n").into_bytes()).collect();
+        let text = include_bytes!("../../../crds/yaml/jobs.yaml").to_vec();
         for (raw, shuffled) in [(doubles, true), (text, false), (Vec::new(), false)] {
             let stored = pack(&raw).unwrap();
             assert_eq!(stored[0] == SHUFFLED, shuffled);

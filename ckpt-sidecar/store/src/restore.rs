@@ -59,7 +59,7 @@ impl<'a, F: Fn(Digest) -> Result<Vec<u8>> + Sync> Restorer<'a, F> {
 
     /// Takes the files that only grow from the directory `from` of an earlier attempt, and cuts them
     /// back, so that they need not be restored. If nothing can still be writing there they are
-    /// moved, and otherwise cloned, which some file systems do without copying.
+    /// linked, and otherwise cloned, which some file systems do without copying.
     pub fn take_over(
         &mut self,
         (from, is_quiet): (&Path, bool),
@@ -87,7 +87,8 @@ impl<'a, F: Fn(Digest) -> Result<Vec<u8>> + Sync> Restorer<'a, F> {
                         io::copy(&mut file, &mut File::create(aside).ok()?).ok()?;
                     }
                 } else if is_quiet {
-                    fs::rename(&old, &new).ok()?;
+                    // Should this attempt not start, the outputs are still taken from the old one.
+                    fs::hard_link(&old, &new).ok()?;
                 } else {
                     fs::copy(&old, &new).ok()?;
                 }

@@ -420,7 +420,7 @@ fn a_large_file_is_read_again_until_its_stamp_can_be_trusted_and_whenever_that_c
 }
 
 #[test]
-fn a_growing_file_is_moved_only_from_a_directory_that_nothing_can_still_write_to() {
+fn a_growing_file_is_linked_only_from_a_directory_that_nothing_can_still_write_to() {
     let data = random(6, 6 * MIB);
     for (is_quiet, in_place) in [(false, false), (true, false), (true, true)] {
         let dirs = scratch();
@@ -434,7 +434,12 @@ fn a_growing_file_is_moved_only_from_a_directory_that_nothing_can_still_write_to
         assert!(fs::read(to.join("out/md.xtc")).unwrap() == data[..5 * MIB]);
         match (is_quiet, in_place) {
             (false, _) => assert!(fs::read(dirs.work.join("out/md.xtc")).unwrap() == data),
-            (true, false) => assert!(!dirs.work.join("out/md.xtc").exists()),
+            (true, false) => {
+                let inode = |dir: &Path| {
+                    std::os::unix::fs::MetadataExt::ino(&dir.join("out/md.xtc").metadata().unwrap())
+                };
+                assert_eq!(inode(&dirs.work), inode(to));
+            }
             (true, true) => assert!(
                 fs::read(to.join(".decent-aside/2/out/md.xtc.tail")).unwrap() == data[5 * MIB..]
             ),

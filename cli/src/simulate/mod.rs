@@ -50,13 +50,10 @@ pub fn run(options: &Options) -> Result<()> {
     let mut summary =
         summary::Summary::new(options.policy(), &setup, clusters.len(), &ours, &baseline);
     summary.failures = options.hazard().map(|hazard| {
-        let is_ours = |it: &&sim::Segment| {
-            setup.is_ours(&clusters[it.home as usize].workload.jobs[it.job as usize])
-        };
-        sim::failures::waste(
-            &ours.schedule.segments.iter().filter(is_ours).copied().collect::<Vec<_>>(),
-            hazard,
-        )
+        let logged =
+            |it: &sim::Segment| (*it, clusters[it.home as usize].workload.jobs[it.job as usize]);
+        let runs = ours.schedule.segments.iter().map(logged).filter(|(_, job)| setup.is_ours(job));
+        sim::failures::waste(&runs.collect::<Vec<_>>(), hazard)
     });
     if let Some((path, file)) = schedule {
         write_schedule(file, &clusters, &ours.schedule).with_context(|| cannot_write(path))?;

@@ -165,6 +165,11 @@ fn what_cannot_be_saved_is_named_and_an_exit_code_is_the_jobs_own() {
     submit(&lab, "ninety-nine", under_dmtcp("timeout 1 sleep 1h; echo $?; exit 99", 1));
     let script = "echo '#include <unistd.h>\nint main() { while (access(\"go\", 0)) usleep(9999); }' | cc -xc -static -o fixed -; ./fixed; sleep 1h";
     submit(&lab, "static", under_dmtcp(script, 1));
+    let mut restless =
+        under_dmtcp("until [[ -e go ]]; do srun -N2 --mpi=none true; done; sleep 1h", 2);
+    (restless["checkpoint"]["stopTimeout"], restless["checkpoint"]["interval"]) =
+        ("5s".into(), "4s".into());
+    submit(&lab, "restless", restless);
 
     for (name, _, words) in refused {
         assert_says(&lab.await_phase("a", name, Phase::Failed).message.unwrap(), words);
@@ -172,11 +177,13 @@ fn what_cannot_be_saved_is_named_and_an_exit_code_is_the_jobs_own() {
     let status = lab.await_phase("a", "ninety-nine", Phase::Failed);
     assert_eq!((status.exit_code, endings(&status)), (Some(99), vec![Ending::Failed]));
     assert_eq!(lab.decent("a", "logs ninety-nine").unwrap(), "124\n");
-    let status =
-        lab.await_status("a", "static", |status| status.holding(CheckpointsFailing).is_some());
-    assert_says(&status.holding(CheckpointsFailing).unwrap().message, "fixed on");
-    fs::write(run_dir(&lab, "static").join("work/go"), "").unwrap();
-    assert!(await_checkpoint(&lab, "static").attempts.len() == 1);
+    for (name, words) in [("static", "fixed on"), ("restless", "always starting or ending")] {
+        let status =
+            lab.await_status("a", name, |status| status.holding(CheckpointsFailing).is_some());
+        assert_says(&status.holding(CheckpointsFailing).unwrap().message, words);
+        fs::write(run_dir(&lab, name).join("work/go"), "").unwrap();
+        assert!(await_checkpoint(&lab, name).attempts.len() == 1);
+    }
 }
 
 #[test]

@@ -177,6 +177,9 @@ pub struct Report {
     pub retries: u32,
     /// The newest that has been delivered.
     pub checkpoint: Option<Generation>,
+    /// The numbers of the checkpoints that would not start.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub abandoned: Vec<u32>,
     pub checkpoint_error: Option<String>,
     /// What the agent keeps trying and failing to do.
     pub trouble: Option<String>,

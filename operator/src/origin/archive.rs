@@ -16,7 +16,7 @@ use std::{
     os::unix::fs::FileExt,
     path::PathBuf,
     sync::{Arc, Mutex},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 const FORMAT: u32 = 1;
@@ -25,6 +25,8 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// How often the chunks of unfinished jobs are checked. A later checkpoint that shares a damaged one
 /// would be damaged too, but one that is missing is sent again.
 const SCRUB_INTERVAL: Duration = Duration::from_secs(86_400);
+/// Empty, and written after each such check.
+const SCRUBBED_FILE: &str = "scrubbed";
 /// Names the bucket that the shelves' objects are in, if they are.
 const BUCKET_FILE: &str = "bucket.json";
 
@@ -209,11 +211,14 @@ pub fn deleted(site: &Arc<Site>, job: &Tracked) {
 }
 
 pub async fn keep_swept(site: Arc<Site>) {
-    let mut scrubbed = Instant::now();
     loop {
-        if scrubbed.elapsed() > SCRUB_INTERVAL.min(site.settings.retention.0) {
-            scrubbed = Instant::now();
+        let mark = site.settings.store.join(SCRUBBED_FILE);
+        let age = mark.metadata().ok().and_then(|mark| mark.modified().ok()?.elapsed().ok());
+        if age.is_none_or(|age| age > SCRUB_INTERVAL.min(site.settings.retention.0)) {
             scrub(&site).await;
+            if let Err(error) = blocking(move || disk::write(&mark, b"", Outlives::Process)).await {
+                tracing::warn!(%error, "cannot record that the store was checked");
+            }
         }
         if let Err(error) = sweep(&site).await {
             tracing::warn!(%error, "cannot sweep the store");

@@ -4,8 +4,8 @@
 //! its last checkpoint, and the time that it loses does not delay other jobs. Every way meets the
 //! same failures, and each cluster learns its failure rate as an agent does.
 
-use super::Segment;
-use crate::interval::{Fault, Record};
+use super::{Segment, workload::Logged};
+use crate::interval::{Fault, Record, pays};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, time::Duration};
@@ -13,8 +13,9 @@ use std::{collections::HashMap, time::Duration};
 /// A run that has failed this many times in a row is given up, with all its work wasted. Without a
 /// limit, a wide job with no checkpoints would never end.
 const RETRIES: u32 = 5;
-/// Failures are rare, so each schedule meets several draws of them.
-const DRAWS: u64 = 32;
+/// Each schedule meets so many draws of failures: more where they are rare, so as to see `ENOUGH` in all.
+const DRAWS: (f64, f64) = (32.0, 512.0);
+const ENOUGH: f64 = 8000.0;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Hazard {
@@ -47,19 +48,23 @@ impl Wastes {
     }
 }
 
-/// `segments` are in order of their ends.
-pub fn waste(segments: &[Segment], hazard: Hazard) -> Wastes {
+/// `runs` are in order of their ends.
+pub fn waste(runs: &[(Segment, Logged)], hazard: Hazard) -> Wastes {
+    let exposure: f64 =
+        runs.iter().map(|(it, _)| (it.end - it.start) as f64 * f64::from(it.size)).sum();
+    let draws = (ENOUGH * hazard.node_life.as_secs_f64() / exposure.max(1.0))
+        .clamp(DRAWS.0, DRAWS.1) as u64;
     let under = |interval: &Interval| {
         let mut total = Waste::default();
-        for draw in 0..DRAWS {
+        for draw in 0..draws {
             let mut records = HashMap::<u32, Record>::new();
             let mut seeds = StdRng::seed_from_u64(draw);
-            for segment in segments {
-                let record = records.entry(segment.site).or_default();
-                live(segment, hazard, (record, interval), seeds.random(), &mut total);
+            for run in runs {
+                let record = records.entry(run.0.site).or_default();
+                live(run, hazard, (record, interval), seeds.random(), &mut total);
             }
         }
-        let mean = |sum| sum / DRAWS as f64;
+        let mean = |sum| sum / draws as f64;
         Waste {
             node_hours: mean(total.node_hours),
             failures: mean(total.failures),
@@ -67,16 +72,24 @@ pub fn waste(segments: &[Segment], hazard: Hazard) -> Wastes {
         }
     };
     Wastes {
-        none: under(&|_, _, _| f64::MAX),
-        hourly: under(&|_, _, _| 3600.0),
-        ours: under(&|record, stall, nodes| record.between_checkpoints(stall, nodes).as_secs_f64()),
+        none: under(&|_, _, _, _| f64::MAX),
+        hourly: under(&|_, _, _, _| 3600.0),
+        ours: under(&|record, stall, nodes, left| {
+            let interval = record.between_checkpoints(stall, nodes);
+            if pays(interval, left.saturating_sub(interval)) {
+                interval.as_secs_f64()
+            } else {
+                f64::MAX
+            }
+        }),
     }
 }
 
-type Interval = dyn Fn(&Record, Option<Duration>, u32) -> f64;
+/// The seconds to the next checkpoint, from a run's last stall, its nodes, and what is left of its limit.
+type Interval = dyn Fn(&Record, Option<Duration>, u32, Duration) -> f64;
 
 fn live(
-    segment: &Segment,
+    (segment, job): &(Segment, Logged),
     hazard: Hazard,
     (record, interval): (&mut Record, &Interval),
     (mut luck, seed): (f64, u64),
@@ -84,12 +97,14 @@ fn live(
 ) {
     let (work, cost, nodes) =
         ((segment.end - segment.start) as f64, hazard.cost.as_secs_f64(), segment.size);
+    let limit = work * job.estimate as f64 / job.run as f64;
     let (mut saved, mut spent, mut retries, mut later) = (0.0, 0.0, 0, None);
     while saved < work && retries <= RETRIES {
         let life = -(1.0 - luck).ln() * hazard.node_life.as_secs_f64() / f64::from(nodes);
         let (before, mut time) = (saved, if saved > 0.0 { cost } else { 0.0 });
         while time < life && saved < work {
-            let step = interval(record, (saved > 0.0).then_some(hazard.cost), nodes);
+            let left = Duration::from_secs_f64((limit - saved).max(0.0));
+            let step = interval(record, (saved > 0.0).then_some(hazard.cost), nodes, left);
             time += if step < work - saved { step + cost } else { work - saved };
             saved = if time < life { work.min(saved + step) } else { saved };
         }
@@ -118,8 +133,11 @@ mod tests {
 
     #[test]
     fn waste_agrees_with_the_formula_for_exponential_failures() {
-        let runs =
-            vec![Segment { home: 0, job: 0, site: 0, size: 10, start: 0, end: 36_000 }; 2000];
+        let job = Logged { number: 0, submit: 0, run: 36_000, estimate: 36_000, size: 10 };
+        let runs = vec![
+            (Segment { home: 0, job: 0, site: 0, size: 10, start: 0, end: 36_000 }, job);
+            2000
+        ];
         let found = waste(&runs, Hazard { node_life: 20 * DAY, cost: Duration::from_secs(60) });
         let life = 48.0_f64;
         let none = life * (10.0 / life).exp_m1() - 10.0;
@@ -138,11 +156,11 @@ mod tests {
     fn ours_is_never_much_worse_than_the_better_of_none_and_hourly() {
         let clusters = [Cluster { workload: generate(256, 8000, 0.75, 1).into(), speed: 100 }];
         let schedule = run(&clusters, &Setup::default().baseline(), |_| {});
+        let logged = |it: &Segment| (*it, clusters[0].workload.jobs[it.job as usize]);
+        let runs: Vec<_> = schedule.segments.iter().map(logged).collect();
         for (days, cost) in [(10, 10), (30, 300), (365, 60), (365, 600), (3650, 60)] {
-            let found = waste(
-                &schedule.segments,
-                Hazard { node_life: days * DAY, cost: Duration::from_secs(cost) },
-            );
+            let found =
+                waste(&runs, Hazard { node_life: days * DAY, cost: Duration::from_secs(cost) });
             assert!(found.ratio() <= 1.02, "{days} days, {cost} s: {found:?}");
         }
     }

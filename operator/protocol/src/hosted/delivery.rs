@@ -75,6 +75,11 @@ impl Hosted {
         let Some(parcel) = delivery.sending.take() else { return };
         match result {
             Ok(()) => {
+                let entry = &mut self.entry;
+                let is_new = |it: &&Generation| !entry.delivered.contains(it);
+                let new = parcel.checkpoint.as_ref().filter(is_new).cloned();
+                entry.delivered.splice(..0, new);
+                entry.delivered.truncate(entry.offer.spec.generations_kept());
                 delivery.checkpoint = parcel.checkpoint.or(delivery.checkpoint.take());
                 delivery.closed |= parcel.last;
                 delivery.backoff = Backoff::default();

@@ -106,6 +106,12 @@ pub struct Entry {
     /// The checkpoints before that one, newest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<Generation>,
+    /// Those of this placement's that the origin keeps, newest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    delivered: Vec<Generation>,
+    /// The numbers of those that have been given up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    abandoned: Vec<u32>,
     /// A run has failed to start from the checkpoint, so its chunks are to be checked.
     #[serde(default, skip_serializing_if = "is_default")]
     pub suspect: bool,
@@ -200,6 +206,8 @@ impl Hosted {
             generations: offer.generations,
             checkpoint: offer.checkpoint.clone(),
             earlier: offer.earlier.clone(),
+            delivered: Vec::new(),
+            abandoned: Vec::new(),
             suspect: false,
             passed_over: None,
             fruitless: false,
@@ -471,6 +479,7 @@ impl Hosted {
             attempts: entry.past.iter().chain(current).cloned().collect(),
             retries: entry.retries,
             checkpoint: self.delivery.checkpoint.clone(),
+            abandoned: entry.abandoned.clone(),
             checkpoint_error: sidecar
                 .and_then(|state| state.checkpoint_error.clone())
                 .or_else(|| self.checkpoint_trouble()),

@@ -66,6 +66,7 @@ pub fn merge(status: &mut JobStatus, report: &Report, generations_kept: usize) {
             ..generation.clone()
         });
         status.earlier_checkpoints.splice(..0, before);
+        status.earlier_checkpoints.retain(|it| !report.abandoned.contains(&it.number));
         status.earlier_checkpoints.truncate(generations_kept.saturating_sub(1));
     }
 }
