@@ -8,7 +8,7 @@ use std::time::Duration;
 const NODE_LIFE: f64 = 365.0 * 86_400.0;
 const RUN_LIFE: f64 = 30.0 * 86_400.0;
 /// Each assumption weighs as much as this many failures.
-const DOUBT: f64 = 0.5;
+const DOUBT: f64 = 0.1;
 /// Past this many failures the oldest count for less, so that a cluster can age or be mended.
 const MEMORY: f64 = 200.0;
 const SHORTEST: Duration = Duration::from_secs(60);
