@@ -1,15 +1,21 @@
 //! Ranks trade their addresses as MPI starts, and those are of no use after a move. So they all
 //! connect then, and a checkpoint that is taken meanwhile is marked as unfit to keep.
+//!
+//! Over UCX's TCP, MPICH often hangs as it ends: a rank waits for a peer to acknowledge a disconnection,
+//! when that peer has stopped listening. So the ranks meet first, and then disconnect unacknowledged.
 
 use crate::symbols::Symbol;
 use std::{
     ffi::{CStr, c_int, c_void},
     ptr::null_mut,
-    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
 };
 
 static STARTING: AtomicU32 = AtomicU32::new(0);
+static PARTING: AtomicBool = AtomicBool::new(false);
 
+/// Of MPICH's ABI.
+const WORLD: c_int = 0x4400_0000;
 const OPEN_MPI: &CStr = c"libmpi.so.40";
 const MPICH: [&CStr; 2] = [c"libmpich.so.12", c"libmpi.so.12"];
 
@@ -30,7 +36,6 @@ unsafe fn find<F>(libraries: &[&CStr], name: &CStr) -> Option<F> {
 
 /// Open MPI has a setting for this, and MPICH has none. The handles are those of its ABI.
 unsafe fn connect_all() -> Option<()> {
-    const WORLD: c_int = 0x4400_0000;
     const BYTE: c_int = 0x4c00_010d;
     type Ask = unsafe extern "C" fn(c_int, *mut c_int) -> c_int;
     type Post =
@@ -81,3 +86,47 @@ macro_rules! wrap {
 }
 
 wrap!(MPI_Init c"MPI_Init", MPI_Init_thread c"MPI_Init_thread", PMPI_Init c"PMPI_Init", PMPI_Init_thread c"PMPI_Init_thread");
+
+unsafe fn finish(next: &Symbol, name: &CStr) -> c_int {
+    // SAFETY: these are the signatures in mpi.h, and the caller has met MPI's terms.
+    unsafe {
+        if !crate::anchor::has(b"mana")
+            && let Some(meet) =
+                find::<unsafe extern "C" fn(c_int) -> c_int>(&MPICH, c"PMPI_Barrier")
+            && !PARTING.swap(true, SeqCst)
+        {
+            meet(WORLD);
+        }
+        let real = next.get::<unsafe extern "C" fn() -> c_int>();
+        real.or_else(|| find(&[OPEN_MPI, MPICH[0], MPICH[1]], name)).map_or(-1, |real| real())
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn MPI_Finalize() -> c_int {
+    static NEXT: Symbol = Symbol::new(c"MPI_Finalize");
+    // SAFETY: as for `finish`.
+    unsafe { finish(&NEXT, c"MPI_Finalize") }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn PMPI_Finalize() -> c_int {
+    static NEXT: Symbol = Symbol::new(c"PMPI_Finalize");
+    // SAFETY: as for `finish`.
+    unsafe { finish(&NEXT, c"PMPI_Finalize") }
+}
+
+/// Null means that it is done. The endpoint is closed with its worker, once all ranks have got that far.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucp_disconnect_nb(endpoint: *mut c_void) -> *mut c_void {
+    const NAME: &CStr = c"ucp_disconnect_nb";
+    static NEXT: Symbol = Symbol::new(NAME);
+    if PARTING.load(SeqCst) {
+        return null_mut();
+    }
+    // SAFETY: this is the signature in ucp.h.
+    unsafe {
+        let real = NEXT.get::<unsafe extern "C" fn(*mut c_void) -> *mut c_void>();
+        real.or_else(|| find(&[c"libucp.so.0"], NAME)).map_or(null_mut(), |real| real(endpoint))
+    }
+}

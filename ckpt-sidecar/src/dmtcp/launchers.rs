@@ -9,6 +9,7 @@ use super::{
 };
 use anyhow::{Context, Result, anyhow, bail};
 use decent_model::Mpi;
+use nix::sys::signal::Signal;
 use std::{
     os::unix::process::CommandExt,
     path::Path,
@@ -18,6 +19,7 @@ use std::{
 /// The options of `mpirun` that name hosts, and those that name a file of them.
 const HOST_OPTIONS: [&str; 3] = ["H", "host", "hosts"];
 const FILE_OPTIONS: [&str; 3] = ["f", "hostfile", "machinefile"];
+const CRASHES: [Signal; 4] = [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGILL, Signal::SIGABRT];
 /// The options of `ssh` that take a value.
 const SSH_VALUES: &str = "bcEeFIilmopS";
 
@@ -223,6 +225,11 @@ impl Launcher {
         let group = self.first_group_on(if is_jobs_own { self.host(name)? } else { name })?;
         let line = words.map(String::as_str).collect::<Vec<_>>().join(" ");
         let order = Order::here(["bash", "-c", if line.is_empty() { "exec bash" } else { &line }])?;
-        Ok(code_of(remote::run(&self.layout, group, &order, (!quiet).then(Stdio::inherit))))
+        let code = code_of(remote::run(&self.layout, group, &order, (!quiet).then(Stdio::inherit)));
+        // MPICH's launcher would wait for ever for a daemon that died before it had called back.
+        if !is_jobs_own && CRASHES.iter().any(|&signal| code == 128 + signal as i32) {
+            remote::file(&Request::Crash(format!("MPI's daemon on {name} crashed")))?;
+        }
+        Ok(code)
     }
 }

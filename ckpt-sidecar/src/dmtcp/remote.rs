@@ -37,6 +37,8 @@ pub enum Request {
     },
     /// The job has tried something that would run outside DMTCP.
     Refusal(String),
+    /// A part of the job that is not the user's has died.
+    Crash(String),
     Exit(i32),
 }
 

@@ -164,6 +164,7 @@ impl Supervisor<'_> {
             match request {
                 Request::Launch { group, .. } => self.crew.tell(Chore::Launch(group, path.clone())),
                 Request::Refusal(why) => self.facts.trouble = Some((Ending::Failed, why)),
+                Request::Crash(why) => self.facts.trouble = Some((Ending::EngineFailed, why)),
                 Request::Exit(code) => engine.exit = Some(code),
             }
         }

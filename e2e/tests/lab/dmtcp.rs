@@ -110,6 +110,19 @@ fn an_mpich_program_survives_the_loss_of_four_nodes() {
 
 #[test]
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
+fn an_mpich_program_ends_every_time() {
+    let lab = dmtcp_lab(None);
+    let script = format!(
+        "set -e; mpicc.mpich -O2 -o waves {}; for _ in {{1..10}}; do srun ./waves 20; done",
+        deck("waves.c")
+    );
+    submit(&lab, "ending", under_dmtcp(&script, 2));
+    lab.await_phase("a", "ending", Phase::Succeeded);
+    assert_eq!(lab.decent("a", "logs ending").unwrap(), "began\n".repeat(10));
+}
+
+#[test]
+#[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn a_python_script_survives_the_loss_of_four_nodes() {
     let line = format!("/usr/bin/python3 {} $STEPS", deck("walk.py"));
     survive("python", (&line, &line), 1, &["steps", "latest"]);

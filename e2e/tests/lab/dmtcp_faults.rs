@@ -56,6 +56,21 @@ fn a_death_or_a_hang_in_mid_checkpoint_costs_only_the_work_since_the_last() {
 
 #[test]
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
+fn a_launch_whose_daemon_crashes_is_tried_again() {
+    let (lab, outside) = (dmtcp_lab(Some("--sites 1 --nodes 2")), tempfile::tempdir().unwrap());
+    let (mark, hook) = (outside.path().join("crashed"), outside.path().join("hook"));
+    let once =
+        format!("[[ $HOSTNAME == a2 ]] && mkdir {} 2>/dev/null && kill -SEGV $$", mark.display());
+    fs::write(&hook, once).unwrap();
+    let script = format!("BASH_ENV={} mpiexec.hydra -n 4 hostname | sort", hook.display());
+    submit(&lab, "unlucky", under_dmtcp(&script, 2));
+    let status = lab.await_phase("a", "unlucky", Phase::Succeeded);
+    assert_eq!(endings(&status), [Ending::EngineFailed, Ending::Succeeded]);
+    assert_eq!(lab.decent("a", "logs unlucky").unwrap(), "a1\na1\na2\na2\n");
+}
+
+#[test]
+#[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn with_no_room_for_images_the_checkpoint_is_skipped_and_the_job_runs_on() {
     let lab = dmtcp_lab(Some("--sites 1 --nodes 2 --backend local"));
     lab.shell("a", "for dir in ~/.decentsched/jobs ~/../scratch; do mount --mkdir -t tmpfs -o size=400m tmpfs $dir; done");
