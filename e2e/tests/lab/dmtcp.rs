@@ -85,9 +85,9 @@ fn deck(name: &str) -> String {
 #[test]
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn lammps_survives_the_loss_of_four_nodes() {
-    // The last line of a run has the time of the stop, and may repeat a step.
+    // It stops only at a step that it prints, which it may print twice.
     let rest = format!(
-        "lmp -in {} -screen none -var steps $STEPS -var every 100000000; grep -E '^ *[0-9]+( +[-0-9.e]+){{4}} *$' log.lammps | uniq >steps",
+        "lmp -in {} -screen none -var steps $STEPS -var every 100000000 -var poll 100; grep -E '^ *[0-9]+( +[-0-9.e]+){{4}} *$' log.lammps | uniq >steps",
         deck("in.melt")
     );
     let (line, plain) = (
@@ -252,8 +252,8 @@ fn under_mana_an_mpich_program_goes_from_two_nodes_onto_one() {
         json!([{"name": "mana", "setup": setup, "launcher": "srun --mpi=pmi2"}]),
     );
     let mut spec = under_dmtcp("", 2);
-    (spec["script"], spec["command"], spec["software"]) =
-        (Value::Null, json!(["waves", "100000000"]), json!(["mana"]));
+    spec.as_object_mut().unwrap().remove("script");
+    (spec["command"], spec["software"]) = (json!(["waves", "100000000"]), json!(["mana"]));
     spec["checkpoint"]["mpi"] = "MANA".into();
     submit(&lab, "mana", spec);
     await_checkpoint(&lab, "mana");

@@ -60,7 +60,7 @@ fn a_launch_whose_daemon_crashes_is_tried_again() {
     let (lab, outside) = (dmtcp_lab(Some("--sites 1 --nodes 2")), tempfile::tempdir().unwrap());
     let (mark, hook) = (outside.path().join("crashed"), outside.path().join("hook"));
     let once =
-        format!("[[ $HOSTNAME == a2 ]] && mkdir {} 2>/dev/null && kill -SEGV $$", mark.display());
+        format!("[[ $(hostname) == a2 ]] && mkdir {} 2>/dev/null && kill -SEGV $$", mark.display());
     fs::write(&hook, once).unwrap();
     let script = format!("BASH_ENV={} mpiexec.hydra -n 4 hostname | sort", hook.display());
     submit(&lab, "unlucky", under_dmtcp(&script, 2));
@@ -73,7 +73,7 @@ fn a_launch_whose_daemon_crashes_is_tried_again() {
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn with_no_room_for_images_the_checkpoint_is_skipped_and_the_job_runs_on() {
     let lab = dmtcp_lab(Some("--sites 1 --nodes 2 --backend local"));
-    lab.shell("a", "for dir in ~/.decentsched/jobs ~/../scratch; do mount --mkdir -t tmpfs -o size=400m tmpfs $dir; done");
+    lab.shell("a", "for dir in ~/.decentsched/jobs ~/../scratch; do mount --mkdir -t tmpfs -o size=2g tmpfs $dir; done");
     submit(&lab, "cramped", under_dmtcp(&COUNT.replace("srun", "$DECENT_MPIRUN"), 1));
     await_checkpoint(&lab, "cramped");
     lab.shell("a", "cd ~/.decentsched/jobs; fallocate -l $(($(df --output=avail . | tail -1) - 90000))K filler");
@@ -100,8 +100,8 @@ fn a_job_outlasts_the_queues_limit_a_pause_and_preemption_and_repeats_no_step() 
         ),
         2,
     );
-    (spec["checkpoint"]["interval"], spec["failover"], spec["retries"]) =
-        (Value::Null, "Automatic".into(), 0.into());
+    (spec["checkpoint"], spec["failover"], spec["retries"]) =
+        (json!({"engine": "DMTCP"}), "Automatic".into(), 0.into());
     submit(&lab, "long", spec);
     lab.await_status("a", "long", |status| {
         status.attempts.len() == 2 && status.phase == Phase::Running
