@@ -61,15 +61,19 @@ pub fn sizes(spec: &JobSpec, load: &Load) -> Result<Vec<Size>, String> {
 /// The same for saved processes. They keep their number of tasks, and so their shape, but their
 /// groups may be spread over as many nodes as there are groups, or packed onto fewer.
 pub fn restart_sizes(spec: &JobSpec, load: &Load, memory: &Memory) -> Result<Vec<Size>, String> {
-    let platform = load.abilities.platform.as_ref();
-    platform.and_then(|there| memory.platform.clash(there)).map_or(Ok(()), Err)?;
+    let by_rank = spec.checkpoint.as_ref().is_some_and(|policy| policy.mpi == Some(Mpi::Mana));
+    let mut platform = load.abilities.platform.clone();
+    // MANA brings a DMTCP of its own, whose release only the sidecar sees.
+    if let Some(there) = platform.as_mut().filter(|_| by_rank) {
+        there.dmtcp.clone_from(&memory.platform.dmtcp);
+    }
+    platform.and_then(|there| memory.platform.clash(&there)).map_or(Ok(()), Err)?;
     let mut groups = memory.tasks();
     let (tasks, widest): (u32, _) = (groups.iter().sum(), groups.len() as u32);
     let sizes = spec.shapes.iter().map(|shape| size(spec, shape, load));
     let shape = sizes.min_by_key(|size| (size.tasks.abs_diff(tasks), size.nodes.abs_diff(widest)));
     let shape = shape.filter(|_| tasks > 0).ok_or("the checkpoint holds no processes")?;
     // MANA's ranks share nothing, and the launcher starts one for each task of the allocation.
-    let by_rank = spec.checkpoint.as_ref().is_some_and(|policy| policy.mpi == Some(Mpi::Mana));
     if by_rank {
         groups = vec![1; tasks as usize];
     }

@@ -75,6 +75,7 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
             warning::adopt();
         }
         RESTART => {
+            mpi::free_descriptors();
             paths::load();
             warning::adopt();
         }

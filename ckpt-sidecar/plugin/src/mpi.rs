@@ -4,9 +4,10 @@
 //! Over UCX's TCP, MPICH often hangs as it ends: a rank waits for a peer to acknowledge a disconnection,
 //! when that peer has stopped listening. So the ranks meet first, and then disconnect unacknowledged.
 
-use crate::symbols::Symbol;
+use crate::{anchor, symbols::Symbol};
 use std::{
     ffi::{CStr, c_int, c_void},
+    os::fd::AsRawFd,
     ptr::null_mut,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
 };
@@ -21,6 +22,21 @@ const MPICH: [&CStr; 2] = [c"libmpich.so.12", c"libmpi.so.12"];
 
 pub fn is_starting() -> bool {
     STARTING.load(SeqCst) > 0
+}
+
+/// Closes those with which the sidecar kept MANA's fresh MPI off the program's own.
+pub fn free_descriptors() {
+    let Some(Ok(filler)) = anchor::path(b"mana").map(|path| rustix::fs::stat(path.as_c_str()))
+    else {
+        return;
+    };
+    anchor::each_descriptor(|descriptor| {
+        let found = rustix::fs::fstat(descriptor);
+        if found.is_ok_and(|it| (it.st_dev, it.st_ino) == (filler.st_dev, filler.st_ino)) {
+            // SAFETY: nothing in the process knows of it.
+            unsafe { rustix::io::close(descriptor.as_raw_fd()) }
+        }
+    });
 }
 
 /// For an MPI that was loaded privately, as Python loads it.
@@ -66,7 +82,7 @@ unsafe fn start(next: &Symbol, name: &CStr, [a, b, c, d]: [usize; 4]) -> c_int {
         let real = next.get::<Init>().or_else(|| find(&[OPEN_MPI, MPICH[0], MPICH[1]], name));
         let outermost = STARTING.fetch_add(1, SeqCst) == 0;
         let code = real.map_or(-1, |real| real(a, b, c, d));
-        if outermost && code == 0 && !crate::anchor::has(b"mana") {
+        if outermost && code == 0 && !anchor::has(b"mana") {
             connect_all();
         }
         STARTING.fetch_sub(1, SeqCst);
@@ -90,7 +106,7 @@ wrap!(MPI_Init c"MPI_Init", MPI_Init_thread c"MPI_Init_thread", PMPI_Init c"PMPI
 unsafe fn finish(next: &Symbol, name: &CStr) -> c_int {
     // SAFETY: these are the signatures in mpi.h, and the caller has met MPI's terms.
     unsafe {
-        if !crate::anchor::has(b"mana")
+        if !anchor::has(b"mana")
             && let Some(meet) =
                 find::<unsafe extern "C" fn(c_int) -> c_int>(&MPICH, c"PMPI_Barrier")
             && !PARTING.swap(true, SeqCst)

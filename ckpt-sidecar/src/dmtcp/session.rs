@@ -184,7 +184,8 @@ impl Session {
                 .args(["bash", "-c", r#"exec $DECENT_MPIRUN "$@""#, "decent"])
                 .arg(anchor.sidecar())
                 .args(["rank", "--"]);
-            command.args(launch::program(dir, spec));
+            // The other ranks would wait for ever for one that has died.
+            command.args(launch::program(dir, spec)).env("SLURM_KILL_BAD_EXIT", "1");
         } else if layout.restarts {
             let words = tools::restart(anchor, layout, 0)?;
             let words = words.ok_or_else(|| {
@@ -193,6 +194,12 @@ impl Session {
             command.args(words);
         } else {
             command.env("DECENT_MPIRUN", "decent-mpirun");
+            if !spec.job.env.iter().any(|variable| variable.name == "TMPDIR") {
+                // By way of the anchor, since a socket's path must be short.
+                let own = spec.work_dir.strip_prefix(dir).map(|inner| anchor.run().join(inner));
+                let work_dir = own.as_ref().unwrap_or(&spec.work_dir);
+                command.env(super::inside::TEMPORARY_VARIABLE, work_dir.join(".decent-tmp"));
+            }
             command
                 .arg(layout.tools.program("dmtcp_launch"))
                 .args(tools::launch_options(anchor, layout));

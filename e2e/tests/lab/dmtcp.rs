@@ -22,6 +22,11 @@ fn survive(name: &str, (line, plain): (&str, &str), groups: u32, files: &[&str])
         // Without a lease, a job that has lost a node may not leave its cluster for two minutes.
         spec["failover"] = "Automatic".into();
         start_on(&lab, name, spec, "b", &[]);
+        // The log is never rolled back, so no checkpoint that is used may be from before that line.
+        until("it to begin", || {
+            lab.decent("a", &format!("logs {name}")).is_ok_and(|log| log.contains("began"))
+        });
+        await_checkpoint(&lab, name);
         for kill in 0..4 {
             let nodes = nodes_of(&lab, &await_checkpoint(&lab, name));
             // At some moment between two checkpoints, or during one.
@@ -149,10 +154,10 @@ fn a_scripts_own_launchers_come_under_dmtcp_before_and_after_a_move() {
             srun --mpi=none bash -c 'exit $SLURM_PROCID' || echo $? | note
         }
         launch
-        echo 'print "still here"' >deck
+        deck=$(mktemp); exec 7>$deck; echo 'print "still here"' >&7
         srun --mpi=none bash -c 'touch ready; until [[ -e go ]]; do sleep 0.2; done; echo $SLURM_PROCID@$(hostname)' | note
         launch
-        mpirun -n 4 lmp -log none <deck | grep still | note"#;
+        mpirun -n 4 lmp -log none <$deck | grep still | note"#;
     start_on(&lab, "own", under_dmtcp(script, 2), "a", &["b"]);
     until("the first launches", || run_dir(&lab, "own").join("work/ready").exists());
     relocate(&lab, "own", "b");
@@ -160,8 +165,10 @@ fn a_scripts_own_launchers_come_under_dmtcp_before_and_after_a_move() {
     lab.await_phase("a", "own", Phase::Succeeded);
     let launches =
         |on: &str| "a1 a2\n0@S1 1@S1 2@S2\nS1 S1 S2 S2\nS1 S1 S2 S2\nS2 in\n3\n".replace('S', on);
+    let outputs = lab.outputs("a", "own");
+    assert!(!outputs.path().join(".decent-tmp").exists());
     assert_eq!(
-        read(lab.outputs("a", "own"), "notes"),
+        read(outputs, "notes"),
         format!("{}0@b1 1@b1 2@b2 3@b2\n{}still here\n", launches("a"), launches("b"))
     );
 }
