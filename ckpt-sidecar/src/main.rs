@@ -75,7 +75,11 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Command::parse() {
+    let command = Command::parse();
+    if matches!(command, Command::Run { .. } | Command::Node { .. }) {
+        close_inherited();
+    }
+    let result = match command {
         Command::Commit => commit::request(),
         Command::Run { dir } => attempt::run(&dir),
         Command::Node { dir, heartbeat_ms, anchor } => {
@@ -96,6 +100,14 @@ fn main() -> ExitCode {
         },
         |()| ExitCode::SUCCESS,
     )
+}
+
+/// The job must not get them. DMTCP hangs on one that is shared with a process outside the job.
+fn close_inherited() {
+    let open = decent_store::disk::list("/proc/self/fd".as_ref()).into_iter().flatten();
+    for number in open.filter_map(|(name, _)| name.parse::<i32>().ok()).filter(|&it| it > 2) {
+        let _ = nix::unistd::close(number);
+    }
 }
 
 /// Counts time spent suspended too, as a lease must.

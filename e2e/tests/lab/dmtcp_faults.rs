@@ -178,3 +178,16 @@ fn a_checkpoint_goes_only_where_it_can_be_restored_and_a_damaged_one_falls_back(
             && last.passed_over.is_some()
     );
 }
+
+#[test]
+fn a_job_gets_none_of_the_descriptors_that_its_agent_inherited() {
+    let lab = own_lab("--sites 1 --backend local");
+    lab.ctl("kill-agent a");
+    let (plain, mut leaky) = (lab.command(), std::process::Command::new("bash"));
+    leaky.args(["-c", r#"exec "$0" "$@" start a 77</dev/null"#]).arg(plain.get_program());
+    leaky.args(plain.get_args()).envs(plain.get_envs().flat_map(|(name, it)| Some((name, it?))));
+    output(&mut leaky, "").unwrap();
+    lab.shell("a", "test -e /proc/$(pgrep -x decent-agent)/fd/77");
+    submit(&lab, "clean", json!({"script": "test ! -e /proc/$$/fd/77"}));
+    lab.await_phase("a", "clean", Phase::Succeeded);
+}
