@@ -1,11 +1,7 @@
 //! The path of a checkpoint's data, for every engine. What has changed in the work directory is copied
 //! raw while the job waits. It is then hashed, compressed and stored while the job goes on.
 
-use crate::{
-    attempt::Failure,
-    scratch::{self, Scratch},
-    supervisor::Event,
-};
+use crate::{attempt::Failure, scratch::Scratch, supervisor::Event};
 use anyhow::{Context, Result, anyhow};
 use decent_model::{Generation, Snapshot, Time};
 use decent_protocol::spool::{RunSpec, STORE_DIR};
@@ -148,7 +144,7 @@ impl<'a> Saver<'a> {
         let mut capture = Capture::list(&self.spec.work_dir, wanted)?;
         capture.spare(&self.known, &self.store, &self.selection)?;
         // A store that may fill its disk does so while the job waits, and gives the room back.
-        let roomy = scratch::has_room(self.dir, 2 * capture.bytes() + more);
+        let roomy = disk::has_room(self.dir, 2 * capture.bytes() + more);
         let space =
             Scratch::of(self.dir, self.spec).space_for(capture.bytes()).ok().filter(|_| roomy);
         space.iter().try_for_each(|space| capture.set_aside(space))?;

@@ -3,13 +3,11 @@
 use anyhow::{Result, bail};
 use decent_protocol::spool::RunSpec;
 use decent_store::disk;
-use rustix::{fs::FallocateFlags, io::Errno};
+use rustix::fs::FallocateFlags;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
 pub const MEMORY: &str = "/dev/shm";
-/// What is left free for the job and for everyone else: this share of a space, up to 1 GiB.
-const RESERVE_SHARE: u64 = 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Scratch {
@@ -20,15 +18,13 @@ pub struct Scratch {
     shared: (PathBuf, u32),
 }
 
-/// Whether `bytes` can be written there.
-pub fn has_room(dir: &Path, bytes: u64) -> bool {
-    let Ok(space) = rustix::fs::statvfs(dir) else { return false };
-    let reserve = (space.f_blocks * space.f_frsize / RESERVE_SHARE).min(1 << 30);
-    let Ok(probe) = tempfile::tempfile_in(dir) else { return false };
-    // A user's quota shows only in a write.
-    let claim = || rustix::fs::fallocate(&probe, FallocateFlags::empty(), 0, bytes.max(1));
-    space.f_bavail * space.f_frsize >= bytes.saturating_add(reserve)
-        && (disk::is_memory(dir) || !matches!(claim(), Err(Errno::DQUOT | Errno::NOSPC)))
+/// A virtual machine's first touch of a page can cost five times the copy. So memory is touched
+/// beforehand, while the job still runs.
+pub fn warm(space: &Path, bytes: u64) {
+    if let Some(file) = disk::is_memory(space).then(|| tempfile::tempfile_in(space).ok()).flatten()
+    {
+        let _ = rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes);
+    }
 }
 
 impl Scratch {
@@ -51,7 +47,10 @@ impl Scratch {
             (&disk, bytes, disk::private_dir(&disk).is_ok() && !disk::is_memory(&disk)),
             (shared, bytes.saturating_mul((*nodes).into()), true),
         ];
-        match spaces.into_iter().find(|&(dir, bytes, allowed)| allowed && has_room(dir, bytes)) {
+        match spaces
+            .into_iter()
+            .find(|&(dir, bytes, allowed)| allowed && disk::has_room(dir, bytes))
+        {
             Some((dir, ..)) => Ok(dir.to_owned()),
             None => bail!(
                 "{} has no room for {} MiB, in {} or in {}",

@@ -15,6 +15,7 @@ mod connections;
 mod forks;
 mod hosts;
 mod launchers;
+mod mana;
 mod mpi;
 mod paths;
 mod symbols;
@@ -75,7 +76,7 @@ unsafe extern "C" fn hook(event: c_int, data: *mut c_void) {
             warning::adopt();
         }
         RESTART => {
-            mpi::free_descriptors();
+            mana::free_descriptors();
             paths::load();
             warning::adopt();
         }

@@ -7,7 +7,6 @@
 use crate::{anchor, symbols::Symbol};
 use std::{
     ffi::{CStr, c_int, c_void},
-    os::fd::AsRawFd,
     ptr::null_mut,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst},
 };
@@ -24,21 +23,6 @@ pub fn is_starting() -> bool {
     STARTING.load(SeqCst) > 0
 }
 
-/// Closes those with which the sidecar kept MANA's fresh MPI off the program's own.
-pub fn free_descriptors() {
-    let Some(Ok(filler)) = anchor::path(b"mana").map(|path| rustix::fs::stat(path.as_c_str()))
-    else {
-        return;
-    };
-    anchor::each_descriptor(|descriptor| {
-        let found = rustix::fs::fstat(descriptor);
-        if found.is_ok_and(|it| (it.st_dev, it.st_ino) == (filler.st_dev, filler.st_ino)) {
-            // SAFETY: nothing in the process knows of it.
-            unsafe { rustix::io::close(descriptor.as_raw_fd()) }
-        }
-    });
-}
-
 /// For an MPI that was loaded privately, as Python loads it.
 unsafe fn find<F>(libraries: &[&CStr], name: &CStr) -> Option<F> {
     // SAFETY: the names are C strings, and the caller knows the function's type.
@@ -48,6 +32,11 @@ unsafe fn find<F>(libraries: &[&CStr], name: &CStr) -> Option<F> {
         let address: *mut c_void = libc::dlsym(handle, name.as_ptr()).as_mut()?;
         Some(std::mem::transmute_copy(&address))
     })
+}
+
+unsafe fn real<F: Copy>(next: &Symbol, name: &CStr) -> Option<F> {
+    // SAFETY: the caller knows the function's type.
+    unsafe { next.get().or_else(|| find(&[OPEN_MPI, MPICH[0], MPICH[1]], name)) }
 }
 
 /// Open MPI has a setting for this, and MPICH has none. The handles are those of its ABI.
@@ -79,7 +68,7 @@ unsafe fn start(next: &Symbol, name: &CStr, [a, b, c, d]: [usize; 4]) -> c_int {
     type Init = unsafe extern "C" fn(usize, usize, usize, usize) -> c_int;
     // SAFETY: the caller has met MPI's terms. `MPI_Init` ignores the last two registers.
     unsafe {
-        let real = next.get::<Init>().or_else(|| find(&[OPEN_MPI, MPICH[0], MPICH[1]], name));
+        let real = real::<Init>(next, name);
         let outermost = STARTING.fetch_add(1, SeqCst) == 0;
         let code = real.map_or(-1, |real| real(a, b, c, d));
         if outermost && code == 0 && !anchor::has(b"mana") {
@@ -90,20 +79,7 @@ unsafe fn start(next: &Symbol, name: &CStr, [a, b, c, d]: [usize; 4]) -> c_int {
     }
 }
 
-macro_rules! wrap {
-    ($($name:ident $text:literal),*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(a: usize, b: usize, c: usize, d: usize) -> c_int {
-            static NEXT: Symbol = Symbol::new($text);
-            // SAFETY: as for `start`.
-            unsafe { start(&NEXT, $text, [a, b, c, d]) }
-        }
-    )*};
-}
-
-wrap!(MPI_Init c"MPI_Init", MPI_Init_thread c"MPI_Init_thread", PMPI_Init c"PMPI_Init", PMPI_Init_thread c"PMPI_Init_thread");
-
-unsafe fn finish(next: &Symbol, name: &CStr) -> c_int {
+unsafe fn finish(next: &Symbol, name: &CStr, []: [usize; 0]) -> c_int {
     // SAFETY: these are the signatures in mpi.h, and the caller has met MPI's terms.
     unsafe {
         if !anchor::has(b"mana")
@@ -113,24 +89,27 @@ unsafe fn finish(next: &Symbol, name: &CStr) -> c_int {
         {
             meet(WORLD);
         }
-        let real = next.get::<unsafe extern "C" fn() -> c_int>();
-        real.or_else(|| find(&[OPEN_MPI, MPICH[0], MPICH[1]], name)).map_or(-1, |real| real())
+        real::<unsafe extern "C" fn() -> c_int>(next, name).map_or(-1, |real| real())
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn MPI_Finalize() -> c_int {
-    static NEXT: Symbol = Symbol::new(c"MPI_Finalize");
-    // SAFETY: as for `finish`.
-    unsafe { finish(&NEXT, c"MPI_Finalize") }
+macro_rules! wrap {
+    ($name:ident $text:literal => $body:ident($($argument:ident),*)) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: usize),*) -> c_int {
+            static NEXT: Symbol = Symbol::new($text);
+            // SAFETY: the caller has met MPI's terms.
+            unsafe { $body(&NEXT, $text, [$($argument),*]) }
+        }
+    };
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn PMPI_Finalize() -> c_int {
-    static NEXT: Symbol = Symbol::new(c"PMPI_Finalize");
-    // SAFETY: as for `finish`.
-    unsafe { finish(&NEXT, c"PMPI_Finalize") }
-}
+wrap!(MPI_Init c"MPI_Init" => start(a, b, c, d));
+wrap!(PMPI_Init c"PMPI_Init" => start(a, b, c, d));
+wrap!(MPI_Init_thread c"MPI_Init_thread" => start(a, b, c, d));
+wrap!(PMPI_Init_thread c"PMPI_Init_thread" => start(a, b, c, d));
+wrap!(MPI_Finalize c"MPI_Finalize" => finish());
+wrap!(PMPI_Finalize c"PMPI_Finalize" => finish());
 
 /// Null means that it is done. The endpoint is closed with its worker, once all ranks have got that far.
 #[unsafe(no_mangle)]

@@ -8,7 +8,12 @@ use super::{
     tools::{self, PLUGIN},
 };
 use crate::{
-    attempt::Failure, launch, lock, processes::Family, saver, scratch::Scratch, talk::NodeId,
+    attempt::Failure,
+    launch, lock,
+    processes::Family,
+    saver,
+    scratch::{self, Scratch},
+    talk::NodeId,
 };
 use anyhow::{Context, Result, bail, ensure};
 use decent_model::{Digest, Ending, Mpi, Platform};
@@ -297,7 +302,9 @@ impl Host {
     fn prepare(&self) -> Result<()> {
         self.inspect()?;
         self.anchor.drop_images()?;
-        let space = self.briefing()?.scratch.space_for(inspect::image_bytes(&mut self.family()))?;
+        let bytes = inspect::image_bytes(&mut self.family());
+        let space = self.briefing()?.scratch.space_for(bytes)?;
+        scratch::warm(&space, bytes);
         self.groups()?
             .into_iter()
             .try_for_each(|(_, number)| self.aim(number, &space).map(drop))?;

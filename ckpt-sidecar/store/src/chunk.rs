@@ -5,7 +5,7 @@
 
 use crate::{Error, Result};
 use decent_model::Digest;
-use std::io::{self, Read};
+use std::io;
 
 const SHUFFLED: u8 = b'S';
 const SAMPLE: usize = 16 << 10;
@@ -26,10 +26,10 @@ fn shuffle(raw: &[u8]) -> Vec<u8> {
 /// Words are shuffled this many at a time, so that they stay in the cache.
 const BLOCK: usize = 2048;
 
-fn unshuffle(planes: &[u8]) -> Vec<u8> {
+fn unshuffle(planes: &[u8], raw: &mut Vec<u8>) {
     let count = planes.len() / 8;
     let plane: [&[u8]; 8] = std::array::from_fn(|byte| &planes[byte * count..][..count]);
-    let mut raw = vec![0; planes.len()];
+    raw.resize(planes.len(), 0);
     let (words, rest) = raw.as_chunks_mut::<8>();
     for (at, word) in words[..count].iter_mut().enumerate() {
         *word = (0..8)
@@ -37,7 +37,6 @@ fn unshuffle(planes: &[u8]) -> Vec<u8> {
             .to_le_bytes();
     }
     rest.copy_from_slice(&planes[8 * count..]);
-    raw
 }
 
 pub(crate) fn pack(raw: &[u8]) -> io::Result<Vec<u8>> {
@@ -52,17 +51,36 @@ pub(crate) fn pack(raw: &[u8]) -> io::Result<Vec<u8>> {
     Ok([&[SHUFFLED], &zstd::bulk::compress(&shuffle(raw), 1)?[..]].concat())
 }
 
+/// Keeps its memory from one chunk to the next. Fresh pages would cost more than the unpacking.
+#[derive(Default)]
+pub(crate) struct Unpacker {
+    planes: Vec<u8>,
+    raw: Vec<u8>,
+}
+
+impl Unpacker {
+    pub fn unpack(&mut self, digest: Digest, stored: &[u8], most: usize) -> Result<&[u8]> {
+        let inflate = |frame: &[u8], into: &mut Vec<u8>| {
+            let size = zstd::zstd_safe::get_frame_content_size(frame).ok()??;
+            into.clear();
+            into.reserve(usize::try_from(size).ok().filter(|&size| size <= most)?);
+            zstd::bulk::Decompressor::new().ok()?.decompress_to_buffer(frame, into).ok()
+        };
+        let whole = match stored.split_first() {
+            Some((&SHUFFLED, frame)) => {
+                inflate(frame, &mut self.planes).inspect(|_| unshuffle(&self.planes, &mut self.raw))
+            }
+            _ => inflate(stored, &mut self.raw),
+        };
+        let sound = whole.is_some_and(|size| size <= most) && Digest::of(&self.raw) == digest;
+        if sound { Ok(&self.raw) } else { Err(Error::Damaged(digest)) }
+    }
+}
+
 pub(crate) fn unpack(digest: Digest, stored: &[u8], most: usize) -> Result<Vec<u8>> {
-    let inflate = |frame: &[u8]| {
-        let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten().unwrap_or(0);
-        let mut raw = Vec::with_capacity(size.min(most as u64) as usize);
-        zstd::Decoder::with_buffer(frame)?.take(most as u64).read_to_end(&mut raw).map(|_| raw)
-    };
-    let raw = match stored.split_first() {
-        Some((&SHUFFLED, frame)) => inflate(frame).map(|planes| unshuffle(&planes)),
-        _ => inflate(stored),
-    };
-    raw.ok().filter(|raw| Digest::of(raw) == digest).ok_or(Error::Damaged(digest))
+    let mut unpacker = Unpacker::default();
+    unpacker.unpack(digest, stored, most)?;
+    Ok(unpacker.raw)
 }
 
 #[cfg(test)]

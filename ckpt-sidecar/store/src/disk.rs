@@ -1,6 +1,7 @@
 //! Private files that are replaced whole or not at all, on NFS too.
 
 use crate::{At, Result, if_present};
+use rustix::{fs::FallocateFlags, io::Errno};
 use serde::{Serialize, de::DeserializeOwned};
 use std::{
     fs::{self, File},
@@ -29,6 +30,19 @@ pub fn is_memory(dir: &Path) -> bool {
     const TMPFS: i128 = 0x0102_1994;
     const RAMFS: i128 = 0x8584_58f6;
     rustix::fs::statfs(dir).is_ok_and(|system| matches!(system.f_type.into(), TMPFS | RAMFS))
+}
+
+/// Whether `bytes` can be written there.
+pub fn has_room(dir: &Path, bytes: u64) -> bool {
+    /// What is left free for everyone else: this share of a space, up to 1 GiB.
+    const RESERVE_SHARE: u64 = 20;
+    let Ok(space) = rustix::fs::statvfs(dir) else { return false };
+    let reserve = (space.f_blocks * space.f_frsize / RESERVE_SHARE).min(1 << 30);
+    let Ok(probe) = tempfile::tempfile_in(dir) else { return false };
+    // A user's quota shows only in a write.
+    let claim = || rustix::fs::fallocate(&probe, FallocateFlags::empty(), 0, bytes.max(1));
+    space.f_bavail * space.f_frsize >= bytes.saturating_add(reserve)
+        && (is_memory(dir) || !matches!(claim(), Err(Errno::DQUOT | Errno::NOSPC)))
 }
 
 pub fn sync_dir(path: &Path) -> Result<()> {

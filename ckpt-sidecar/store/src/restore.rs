@@ -196,9 +196,10 @@ impl<'a, F: Fn(Digest) -> Result<Vec<u8>> + Sync> Restorer<'a, F> {
         }
         let queue = Mutex::new(by_chunk.into_iter());
         let work = || {
+            let mut unpacker = chunk::Unpacker::default();
             while let Some((chunk, pieces)) = queue.lock().ok().and_then(|mut queue| queue.next()) {
                 let digest = self.manifest.chunks[chunk as usize];
-                let raw = chunk::unpack(digest, &(self.fetch)(digest)?, CHUNK)?;
+                let raw = unpacker.unpack(digest, &(self.fetch)(digest)?, CHUNK)?;
                 for (range, offset) in pieces {
                     write(raw.get(range).ok_or(Error::Damaged(digest))?, offset)?;
                 }
