@@ -1,11 +1,17 @@
-//! DMTCP and MANA are in no package registry, so their tests are ignored unless they are on PATH.
+//! These are in no package registry, so their tests are ignored unless they are on PATH.
 
 fn main() {
     println!("cargo::rerun-if-env-changed=PATH");
     let path = std::env::var_os("PATH").unwrap_or_default();
-    for name in ["dmtcp", "mana"] {
-        let dir =
-            std::env::split_paths(&path).find(|dir| dir.join(format!("{name}_launch")).is_file());
+    let marks: [(_, &[_]); 4] = [
+        ("dmtcp", &["dmtcp_launch"]),
+        ("mana", &["mana_launch"]),
+        ("torque", &["qsub", "../sbin/trqauthd"]),
+        ("openpbs", &["qsub", "../sbin/pbs_comm"]),
+    ];
+    for (name, files) in marks {
+        let dir = std::env::split_paths(&path)
+            .find(|dir| files.iter().all(|file| dir.join(file).is_file()));
         println!("cargo::rustc-check-cfg=cfg({name})");
         if dir.is_some() {
             println!("cargo::rustc-cfg={name}");

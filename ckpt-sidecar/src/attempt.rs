@@ -5,6 +5,7 @@ use crate::{
     launch, now,
     spool::Spool,
     supervisor::{Event, Supervisor, TICK},
+    venue,
 };
 use anyhow::{Context, Result, ensure};
 use decent_model::Ending;
@@ -30,9 +31,12 @@ pub fn run(dir: &Path) -> Result<()> {
     let spool = Spool::start(dir, &submitted, sender.clone());
 
     let supervise = || match script.and_then(|()| as_allocated(dir, submitted, &spool, &events))? {
-        Ok(spec) => anyhow::Ok(
-            Supervisor::new(dir, &spec, began, spool.clone(), (sender, events))?.supervise(),
-        ),
+        Ok(mut spec) => {
+            let hosts = venue::settle(dir, &mut spec)?;
+            let supervisor =
+                Supervisor::new((dir, &spec, &hosts), began, spool.clone(), (sender, events));
+            anyhow::Ok(supervisor?.supervise())
+        }
         Err(facts) => Ok((facts.judge(), None)),
     };
     let (end, crew) = supervise().unwrap_or_else(|error| (setup_failed(&error), None));

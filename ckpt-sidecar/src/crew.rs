@@ -7,13 +7,13 @@ use crate::{
     spool::Spool,
     supervisor::Event,
     talk::{self, Action, Down, NodeId, Up},
-    tree,
+    tree::Branch,
 };
 use anyhow::{Context, Result, anyhow};
 use decent_protocol::spool::RunSpec;
 use serde::de::DeserializeOwned;
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     ffi::OsString,
     os::unix::process::CommandExt,
     path::Path,
@@ -45,7 +45,10 @@ pub struct Crew {
     nodes: u32,
     out: mpsc::Sender<Outgoing>,
     replies: mpsc::Receiver<(NodeId, u64, u32)>,
-    present: Arc<Mutex<HashSet<NodeId>>>,
+    /// When each node last asked for a lease.
+    present: Arc<Mutex<HashMap<NodeId, Instant>>>,
+    /// How long a node may be silent, where the launcher would never say that it is dead.
+    patience: Option<Duration>,
     answers: Arc<Mutex<Answers>>,
     orders: u64,
     /// Nodes that have missed an order. They are not waited for again.
@@ -54,8 +57,7 @@ pub struct Crew {
 
 impl Crew {
     pub fn start(
-        dir: &Path,
-        spec: &RunSpec,
+        (dir, spec, hosts): (&Path, &RunSpec, &[String]),
         anchor: Option<&Anchor>,
         spool: Spool,
         events: mpsc::Sender<Event>,
@@ -65,10 +67,14 @@ impl Crew {
         let mut node: Vec<OsString> =
             vec![me.clone().into(), "node".into(), dir.into(), heartbeat.into()];
         node.extend(anchor.map(|anchor| anchor.name().to_string().into()));
-        let remote_shell = spec.remote_shell.as_ref().filter(|_| !spec.on_each_node.is_empty());
-        let trunk = remote_shell
-            .map(|(shell, list)| tree::Branch::trunk(shell, list, &node))
-            .transpose()?;
+        let through_pbs =
+            || [&*me, "reach".as_ref(), dir].map(|word| word.display().to_string()).into();
+        let shell = spec.shell.clone().or_else(|| spec.on_each_node.is_empty().then(through_pbs));
+        let trunk = shell.filter(|_| hosts.len() > 1).map(|shell| Branch {
+            shell,
+            words: node.clone(),
+            hosts: hosts[1..].into(),
+        });
         let words = match trunk {
             Some(_) => vec![me.into(), "tree".into()],
             None => spec.on_each_node.iter().map(OsString::from).chain(node).collect(),
@@ -92,7 +98,7 @@ impl Crew {
 
         let (out, outgoing) = mpsc::channel();
         let (replied, replies) = mpsc::channel();
-        let present = Arc::new(Mutex::new(HashSet::new()));
+        let present = Arc::new(Mutex::new(HashMap::new()));
         let answers = Arc::new(Mutex::new(Answers::new()));
         let (asked, seen, heard) = (out.clone(), present.clone(), answers.clone());
         thread::spawn(move || {
@@ -100,7 +106,7 @@ impl Crew {
                 match message {
                     Up::Ask { node, request } => {
                         let _ = asked.send(Outgoing::Asked(node, request));
-                        if lock(&seen).insert(node) {
+                        if lock(&seen).insert(node, Instant::now()).is_none() {
                             let _ = events.send(Event::News);
                         }
                     }
@@ -141,12 +147,28 @@ impl Crew {
             }
             Ok(())
         });
-        let nodes = if spec.on_each_node.is_empty() { 1 } else { spec.plan.size.nodes };
-        Ok(Self { launcher, nodes, out, replies, present, answers, orders: 0, missing: 0 })
+        let (nodes, patience) = (hosts.len() as u32, trunk.map(|_| 3 * spec.heartbeat));
+        Ok(Self {
+            launcher,
+            nodes,
+            patience,
+            out,
+            replies,
+            present,
+            answers,
+            orders: 0,
+            missing: 0,
+        })
     }
 
     pub fn is_present(&self) -> bool {
         lock(&self.present).len() >= self.nodes as usize
+    }
+
+    pub fn has_silent_node(&self) -> bool {
+        let is_silent =
+            |patience| lock(&self.present).values().any(|asked| asked.elapsed() > patience);
+        self.missing == 0 && self.is_present() && self.patience.is_some_and(is_silent)
     }
 
     pub fn pass_lease_on(&self) {

@@ -3,6 +3,7 @@
 use crate::RUN_DIR_VARIABLE;
 use anyhow::{Context, Result};
 use decent_protocol::spool::{LOG_FILE, RunSpec};
+use decent_syntax::script::cleaned;
 use std::{
     ffi::OsString,
     fs::{self, File},
@@ -16,15 +17,6 @@ pub const SCRIPT_FILE: &str = "script";
 const RUN: &str = r#"cd -- "$DECENT_WORK_DIR" || exit
 PATH="$DECENT_BIN:$PATH"
 exec -- "$@""#;
-
-/// A script as bash needs it, whichever editor saved it.
-fn cleaned(script: &str) -> String {
-    let script = script.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    match script.trim_start() {
-        marked if marked.starts_with("#!") => marked.to_owned(),
-        _ => script,
-    }
-}
 
 pub fn log(dir: &Path) -> std::io::Result<File> {
     File::options().append(true).create(true).open(dir.join(LOG_FILE))
@@ -56,11 +48,13 @@ pub fn shell(spec: &RunSpec, lines: &str) -> Command {
 
 /// The words that start the job.
 pub fn program(dir: &Path, spec: &RunSpec) -> Vec<OsString> {
-    match &spec.job.script {
+    let job: Vec<OsString> = match &spec.job.script {
         Some(script) if cleaned(script).starts_with("#!") => vec![dir.join(SCRIPT_FILE).into()],
         Some(_) => vec!["bash".into(), dir.join(SCRIPT_FILE).into()],
         None => spec.job.command.iter().map(OsString::from).collect(),
-    }
+    };
+    let words = |words: &[String]| words.iter().map(OsString::from).collect();
+    [words(&spec.container), job, words(&spec.job.args)].concat()
 }
 
 /// Runs the words that are added to it as the job: in its directory and environment, with its log.
@@ -70,10 +64,6 @@ pub fn job(dir: &Path, spec: &RunSpec, resumed: bool) -> Result<Command> {
         .envs(spec.env.iter().cloned())
         .envs(spec.job.env.iter().map(|variable| (&variable.name, &variable.value)));
     command.env(RUN_DIR_VARIABLE, dir).env("DECENT_WORK_DIR", &spec.work_dir);
-    command.env(
-        "DECENT_BIN",
-        std::env::current_exe()?.parent().context("the sidecar is in no directory")?,
-    );
     command.env("DECENT_HEAD_ADDR", crate::host_name());
     if resumed {
         command.env("DECENT_RESUMED", "1");
@@ -97,15 +87,4 @@ pub fn logged<'a>(
         .stdout(log.try_clone()?)
         .stderr(log)
         .process_group(0))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_script_saved_on_windows_is_the_same_script() {
-        assert_eq!(cleaned("\u{feff}\r\n#!/bin/sh\r\n\r\necho 1\r\n"), "#!/bin/sh\n\necho 1\n");
-        assert_eq!(cleaned("\nprintf '\r'\n"), "\nprintf '\r'\n");
-    }
 }

@@ -9,21 +9,28 @@
 //! The [`supervisor`] decides when to checkpoint, and the [`saver`] is the path of the data. With
 //! [`dmtcp`], a checkpoint holds the processes' memory too.
 
+mod allocation;
 mod attempt;
 mod clamp;
 mod commit;
 mod crew;
+mod dialect;
 mod dmtcp;
 mod doctor;
 mod launch;
 mod node;
+mod pbsdsh;
 mod processes;
+mod remote;
 mod saver;
 mod scratch;
 mod spool;
+mod step;
 mod supervisor;
 mod talk;
+mod transcript;
 mod tree;
+mod venue;
 
 use clap::Parser;
 use decent_model::Name;
@@ -72,14 +79,37 @@ enum Command {
     /// Become one rank of an MPI program.
     #[command(hide = true)]
     Rank { words: Vec<OsString> },
+    /// The same under MANA.
+    #[command(hide = true)]
+    ManaRank { words: Vec<OsString> },
+    /// Run a line of shell on another node of a PBS job.
+    #[command(hide = true)]
+    Reach { dir: PathBuf, words: Vec<String> },
+    /// Be the task that runs it there.
+    #[command(hide = true)]
+    Answer { request: PathBuf },
+    /// Run a program in the job's container.
+    #[command(hide = true)]
+    Contain { words: Vec<OsString> },
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let name = words.next().unwrap_or_default();
+    let result = match name.rsplit('/').next() {
+        Some(venue::SRUN) => venue::srun(&words.collect::<Vec<_>>()),
+        Some(venue::RSH) => venue::shell(None, &words.collect::<Vec<_>>()),
+        _ => run(Command::parse()),
+    };
+    let code = result.inspect_err(|error| eprintln!("decent-ckpt: {error:#}"));
+    ExitCode::from(code.unwrap_or(1) as u8)
+}
+
+fn run(command: Command) -> anyhow::Result<i32> {
     if matches!(command, Command::Run { .. } | Command::Node { .. }) {
         close_inherited();
     }
-    let result = match command {
+    match command {
         Command::Commit => commit::request(),
         Command::Run { dir } => attempt::run(&dir),
         Command::Node { dir, heartbeat_ms, anchor } => {
@@ -90,16 +120,14 @@ fn main() -> ExitCode {
         Command::Doctor { dir } => doctor::run(&dir),
         Command::Keep { words } => dmtcp::inside::keep(&words),
         Command::Launcher { program, words } => dmtcp::launchers::stand_in(&program, &words),
-        Command::Task { request } => dmtcp::remote::serve(&request),
-        Command::Rank { words } => dmtcp::inside::rank(&words),
-    };
-    result.map_or_else(
-        |error| {
-            eprintln!("decent-ckpt: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        Command::Task { request } => dmtcp::requests::serve(&request),
+        Command::Rank { words } => step::rank(&words),
+        Command::ManaRank { words } => dmtcp::inside::mana_rank(&words),
+        Command::Reach { dir, words } => return venue::shell(Some(dir), &words),
+        Command::Answer { request } => pbsdsh::answer(&request),
+        Command::Contain { words } => venue::contain(&words),
+    }
+    .map(|()| 0)
 }
 
 /// The job must not get them. DMTCP hangs on one that is shared with a process outside the job.

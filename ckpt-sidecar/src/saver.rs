@@ -100,7 +100,7 @@ impl<'a> Saver<'a> {
     fn resume(&mut self, generation: &Generation) -> decent_store::Result<Manifest> {
         let (spec, digest) = (self.spec, generation.snapshot.manifest);
         // The run's own checkpoints then add only what is new.
-        self.store.link_from(&spec.source, digest)?;
+        self.store.copy_from(&Store::new(&spec.source), digest)?;
         let (manifest, name) = (self.store.manifest(digest)?, spec.id.attempt(spec.run));
         let mut restorer = Restorer::new(&manifest, |chunk| self.store.stored_chunk(chunk));
         let earlier = spec.earlier_work.as_ref().map(|(dir, is_quiet)| (dir.as_path(), *is_quiet));

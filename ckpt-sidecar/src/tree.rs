@@ -2,7 +2,7 @@
 //! each a share of the rest. Lines of input go to all, and their lines of output come back whole.
 
 use crate::talk;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
@@ -17,26 +17,10 @@ const FAN_OUT: usize = 16;
 /// The first line of a node's input.
 #[derive(Serialize, Deserialize)]
 pub struct Branch {
-    shell: Vec<String>,
-    words: Vec<OsString>,
+    pub shell: Vec<String>,
+    pub words: Vec<OsString>,
     /// The other hosts that this one must reach.
-    hosts: Vec<String>,
-}
-
-impl Branch {
-    /// `list` prints the allocation's nodes, this one first, each as often as it likes.
-    pub fn trunk(shell: &[String], list: &str, words: &[OsString]) -> Result<Self> {
-        let listed = Command::new("sh").args(["-c", list]).stderr(Stdio::inherit()).output()?;
-        ensure!(listed.status.success(), "cannot list the allocation's nodes");
-        let (listed, mut seen) =
-            (String::from_utf8_lossy(&listed.stdout), std::collections::HashSet::new());
-        let hosts = listed.split_whitespace().filter(|&host| seen.insert(host)).skip(1);
-        Ok(Self {
-            shell: shell.into(),
-            words: words.into(),
-            hosts: hosts.map(str::to_owned).collect(),
-        })
-    }
+    pub hosts: Vec<String>,
 }
 
 /// The first hosts are the children. The others are dealt to them in turn, in blocks of `width`.

@@ -4,19 +4,26 @@ mod explain;
 mod get;
 mod logs;
 mod moves;
+mod print;
+mod queue;
 mod results;
 mod simulate;
+mod steering;
+mod submit;
 mod table;
+mod upload;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use decent_crds::Job;
 use decent_model::Name;
 use kube::{
     Api, Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
 };
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use print::Format;
+use std::{path::PathBuf, process::ExitCode};
+use steering::{Order, Which};
 
 /// Work with DecentSched jobs.
 #[derive(Parser)]
@@ -29,6 +36,7 @@ struct Cli {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Options of kubectl")]
 struct Cluster {
     /// The kubeconfig file [default: as for kubectl]
     #[arg(long, global = true)]
@@ -36,6 +44,9 @@ struct Cluster {
     /// The kubeconfig's context to use.
     #[arg(long, global = true)]
     context: Option<String>,
+    /// The user to act as.
+    #[arg(long = "as", global = true, value_name = "USER")]
+    user: Option<String>,
     /// The job's namespace [default: the context's]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
@@ -46,22 +57,62 @@ struct Cluster {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print what a job has printed, in all its attempts.
-    Logs {
+    /// Submit a batch script or a JSDL document. sbatch's options work here too.
+    Submit(Box<submit::Options>),
+    /// Send the local files that a Job waits for, or carry on an upload that was cut.
+    Upload {
         #[arg(value_parser = job_name)]
         job: String,
-        /// Keep printing until the job ends.
-        #[arg(short, long)]
-        follow: bool,
+        /// Where they are [default: at the inputs' own paths]
+        sources: Vec<String>,
     },
-    /// Fetch a job's outputs into a directory. Files of the same name are replaced.
-    Get {
+    /// List jobs, or the members of one array.
+    Queue {
+        #[arg(value_parser = job_name, conflicts_with_all = ["selector", "all_namespaces"])]
+        job: Option<String>,
+        /// Only those with these labels, such as run=7.
+        #[arg(short = 'l', long)]
+        selector: Option<String>,
+        #[arg(short = 'A', long)]
+        all_namespaces: bool,
+        #[arg(short, long, value_enum)]
+        output: Option<Format>,
+    },
+    /// List the clusters that this site can place jobs on.
+    Clusters {
+        /// Only those with these labels.
+        #[arg(short = 'l', long)]
+        selector: Option<String>,
+        #[arg(short, long, value_enum)]
+        output: Option<Format>,
+    },
+    /// Print what a job has printed, in all its attempts.
+    Logs(logs::Options),
+    /// Fetch a job's outputs into a directory, even while it runs. Files of the same name are replaced.
+    Get(get::Options),
+    /// End jobs without deleting them. Their outputs so far are collected.
+    Cancel(Which),
+    /// Stop jobs at a checkpoint, or keep them from starting.
+    Suspend(Which),
+    /// Undo `suspend`.
+    Resume(Which),
+    /// Run jobs that have ended again, from the start.
+    Rerun {
+        #[command(flatten)]
+        which: Which,
+        /// Only the jobs, or an array's members, that have failed.
+        #[arg(long)]
+        failed: bool,
+    },
+    /// Ask a job for a checkpoint now.
+    Checkpoint {
         #[arg(value_parser = job_name)]
         job: String,
-        dir: PathBuf,
-        /// Fetch the last checkpoint instead. This works while the job runs.
+        /// Return only once this site holds it.
         #[arg(long)]
-        checkpoint: bool,
+        wait: bool,
+        #[arg(short, long, value_enum)]
+        output: Option<Format>,
     },
     /// Show the clusters and sizes that a job was placed among, and why each lost.
     Explain {
@@ -91,7 +142,12 @@ enum Command {
     DeclareLost {
         #[arg(value_parser = job_name)]
         job: String,
+        /// The cluster. It is needed for an array, whose members elsewhere run on.
+        #[arg(long)]
+        subsystem: Option<Name>,
     },
+    /// Print a completion script. For bash: source <(decent completion bash)
+    Completion { shell: clap_complete::Shell },
 }
 
 /// Also takes the forms that kubectl prints, such as `job.decentsched.io/water`.
@@ -120,42 +176,79 @@ impl Cluster {
         config.default_namespace.parse::<Name>().context("the namespace is not valid")?;
         // An operator that is down is reported at once, not waited for.
         config.default_retry = false;
+        config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
         Ok(config.try_into()?)
     }
+
+    fn desk(&self, client: Client) -> results::Desk {
+        results::Desk::new(client, &self.operator_namespace)
+    }
+}
+
+fn complain(error: &anyhow::Error) -> ExitCode {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!(
+        "decent: {}",
+        format!("{error:#}").lines().map(print::harmless).collect::<Vec<_>>().join("\n")
+    );
+    ExitCode::FAILURE
 }
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
-    match run(Cli::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error)
-            if error
-                .downcast_ref::<std::io::Error>()
-                .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) =>
-        {
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("decent: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Cli::parse()).await.unwrap_or_else(|error| complain(&error))
 }
 
-async fn run(Cli { cluster, command }: Cli) -> Result<()> {
-    let desk = async || {
-        anyhow::Ok(results::Desk::new(cluster.client().await?, &cluster.operator_namespace))
-    };
+async fn run(Cli { cluster, command }: Cli) -> Result<ExitCode> {
+    let desk = async || anyhow::Ok(cluster.desk(cluster.client().await?));
     let jobs = async || anyhow::Ok(Api::<Job>::default_namespaced(cluster.client().await?));
-    match command {
-        Command::Logs { job, follow } => logs::print(&desk().await?, &job, follow).await,
-        Command::Get { job, dir, checkpoint } => {
-            get::fetch(desk().await?, &job, dir, checkpoint).await
+    let named = async |name: &str| jobs().await?.get(name).await.map_err(results::plainly);
+    let order = async |order, which| steering::give(jobs().await?, order, which).await;
+    let done = match command {
+        Command::Submit(options) => return submit::run(cluster, *options).await,
+        Command::Cancel(which) => return order(Order::Cancel, which).await,
+        Command::Suspend(which) => return order(Order::Suspend, which).await,
+        Command::Resume(which) => return order(Order::Resume, which).await,
+        Command::Rerun { which, failed } => {
+            return order(if failed { Order::RerunFailed } else { Order::Rerun }, which).await;
         }
+        Command::Checkpoint { job, wait, output } => {
+            steering::checkpoint(cluster.client().await?, &job, wait, output).await
+        }
+        Command::Upload { job, sources } => {
+            upload::run(&desk().await?, &named(&job).await?, &sources).await
+        }
+        Command::Queue { job: Some(name), output, .. } => match (named(&name).await?, output) {
+            (job, _) if job.spec.array.is_some() => {
+                queue::members(&desk().await?, &job, output).await
+            }
+            (job, Some(format)) => print::one(&job, format),
+            (job, None) => queue::jobs(vec![job], false, None),
+        },
+        Command::Queue { job: None, selector, all_namespaces, output } => {
+            let api =
+                if all_namespaces { Api::all(cluster.client().await?) } else { jobs().await? };
+            queue::jobs(queue::list(&api, selector.as_deref()).await?, all_namespaces, output)
+        }
+        Command::Clusters { selector, output } => queue::clusters(
+            queue::list(&Api::all(cluster.client().await?), selector.as_deref()).await?,
+            output,
+        ),
+        Command::Completion { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "decent", &mut script);
+            print::text(String::from_utf8(script)?)
+        }
+        Command::Logs(options) => logs::print(&desk().await?, &options).await,
+        Command::Get(options) => get::fetch(desk().await?, options).await,
         Command::Explain { job: name } => {
-            let job = jobs().await?.get(&name).await.map_err(results::plainly)?;
-            let text = explain::explain(&name, &job.spec, &job.status.unwrap_or_default())?;
-            Ok(std::io::stdout().write_all(text.as_bytes())?)
+            let job = named(&name).await?;
+            print::text(explain::explain(&name, &job.spec, &job.status.unwrap_or_default())?)
         }
         Command::Simulate(options) => simulate::run(&options),
         Command::Migrate { job, to, wait } => {
@@ -170,6 +263,9 @@ async fn run(Cli { cluster, command }: Cli) -> Result<()> {
         Command::Uncordon { subsystem } => {
             moves::shut(cluster.client().await?, &subsystem, &[]).await
         }
-        Command::DeclareLost { job } => moves::declare_lost(jobs().await?, &job).await,
-    }
+        Command::DeclareLost { job, subsystem } => {
+            moves::declare_lost(jobs().await?, &desk().await?, &job, subsystem.as_ref()).await
+        }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

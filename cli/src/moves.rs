@@ -1,7 +1,7 @@
 //! Moving jobs by hand: `migrate`, `cordon`, `drain`, `uncordon` and `declare-lost`.
 
-use crate::results::plainly;
-use anyhow::{Result, bail, ensure};
+use crate::results::{Desk, plainly};
+use anyhow::{Context, Result, bail, ensure};
 use decent_crds::{Job, LOST_ANNOTATION, MIGRATE_ANNOTATION, Subsystem};
 use decent_model::{ConditionKind, Name, Phase};
 use kube::{
@@ -22,11 +22,35 @@ async fn annotate(
     jobs.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop).map_err(plainly)
 }
 
-pub async fn declare_lost(jobs: Api<Job>, name: &str) -> Result<()> {
+pub async fn declare_lost(
+    jobs: Api<Job>,
+    desk: &Desk,
+    name: &str,
+    subsystem: Option<&Name>,
+) -> Result<()> {
     let job = jobs.get(name).await.map_err(plainly)?;
+    if job.spec.array.is_some() {
+        let lost = subsystem.context("an array may be on several clusters; give --subsystem")?;
+        let there = desk
+            .members(name, None)
+            .await?
+            .1
+            .into_iter()
+            .filter(|it| it.subsystem.as_ref() == Some(lost));
+        let placements: Vec<String> =
+            there.filter_map(|it| Some(format!("{}.{}", it.index, it.placement?))).collect();
+        annotate(&jobs, name, job.metadata.uid, (LOST_ANNOTATION, placements.join(","))).await?;
+        println!("The {} members of {name} on {lost} are declared lost.", placements.len());
+        return Ok(());
+    }
     let Some(placement) = job.status.and_then(|status| status.placement) else {
         bail!("the job {name} is on no cluster")
     };
+    ensure!(
+        subsystem.is_none_or(|lost| *lost == placement.subsystem),
+        "the job is on {}",
+        placement.subsystem
+    );
     // The number keeps the word from applying to a later placement.
     annotate(&jobs, name, job.metadata.uid, (LOST_ANNOTATION, placement.number.to_string()))
         .await?;
@@ -45,6 +69,10 @@ pub async fn migrate(client: Client, name: &str, to: &Name, wait: bool) -> Resul
     let is_unknown = matches!(Api::<Subsystem>::all(client).get_opt(to).await, Ok(None));
     ensure!(!is_unknown, "there is no Subsystem {to}");
     ensure!(!status.phase.is_final(), "the job {name} has ended");
+    ensure!(
+        spec.array.is_none(),
+        "an array is moved by changing its spec.placement, or by draining a cluster"
+    );
     let listed = &spec.placement.subsystems;
     ensure!(
         listed.is_empty() || listed.contains(to),

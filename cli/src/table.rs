@@ -11,7 +11,7 @@ impl<const N: usize> Table<N> {
     }
 
     pub fn push(&mut self, row: [String; N]) {
-        self.0.push(row);
+        self.0.push(row.map(|cell| crate::print::harmless(&cell)));
     }
 }
 

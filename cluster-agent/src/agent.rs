@@ -2,7 +2,10 @@
 
 use crate::{
     batch::Backend,
-    bell, doctor,
+    bell,
+    cache::{self, Cache},
+    doctor,
+    errands::{self, Errands},
     experience::Experience,
     journal,
     layout::Layout,
@@ -10,6 +13,7 @@ use crate::{
     planning::{self, Desk},
     renewal::Lanes,
     survey::{self, View},
+    tidy,
     uplink::{self, Identity},
 };
 use anyhow::Result;
@@ -34,6 +38,8 @@ pub struct Settings {
     pub sidecar: PathBuf,
     pub poll: Duration,
     pub spool_delay: Duration,
+    /// The most bytes that are cached though no job uses them.
+    pub cache_size: u64,
 }
 
 pub struct Agent {
@@ -45,6 +51,8 @@ pub struct Agent {
     pub desk: Desk,
     pub experience: Experience,
     pub lanes: Lanes,
+    pub cache: Cache,
+    pub errands: Errands,
     pub uplink: Mutex<Option<Link>>,
     placements: Mutex<BTreeMap<PlacementId, mpsc::UnboundedSender<News>>>,
 }
@@ -66,6 +74,8 @@ impl Agent {
             settings,
             desk: Desk::default(),
             lanes: Lanes::default(),
+            cache: Cache::default(),
+            errands: Errands::default(),
             uplink: Mutex::default(),
             placements: Mutex::default(),
         });
@@ -81,12 +91,15 @@ impl Agent {
         tokio::spawn(survey::keep_surveying(agent.clone()));
         tokio::spawn(planning::keep_planning(agent.clone()));
         tokio::spawn(doctor::keep_examined(agent.clone()));
+        tokio::spawn(cache::keep_swept(agent.clone()));
         tokio::spawn(bell::listen(agent.clone()));
         tokio::spawn(uplink::stay_connected(agent.clone()));
         loop {
             let layout = agent.layout.clone();
-            if let Err(error) = blocking(move || journal::forget_old(&layout)).await {
-                tracing::warn!(%error, "cannot tidy the journal");
+            let tidy =
+                move || tidy::routine(&layout).and_then(|()| Ok(journal::forget_old(&layout)?));
+            if let Err(error) = blocking(tidy).await {
+                tracing::warn!(%error, "cannot tidy the agent's directory");
             }
             tokio::time::sleep(Duration::from_secs(86_400)).await;
         }
@@ -112,7 +125,7 @@ impl Agent {
         lock(&self.placements).remove(id);
     }
 
-    async fn inspect(&self, id: &PlacementId) -> Option<Box<Hosted>> {
+    pub async fn inspect(&self, id: &PlacementId) -> Option<Box<Hosted>> {
         let (reply, answer) = oneshot::channel();
         self.tell(id, News::Inspect(reply));
         answer.await.ok()
@@ -122,7 +135,7 @@ impl Agent {
     pub async fn answer(self: Arc<Self>, request: Request) -> Result<Reply, Failure> {
         match request {
             Request::Configure(profile) => {
-                Reply::of(&self.view.configure(&self.layout, profile).await)
+                Reply::of(&self.view.configure(&self.layout, *profile).await)
             }
             Request::ToAgent { origin, message, .. } => match message {
                 ToAgent::Offer(offer) => Reply::of(&self.accept(*offer)?),
@@ -133,6 +146,7 @@ impl Agent {
                 ToAgent::Describe(id) => {
                     Reply::of(&self.inspect(&id).await.map(|hosted| hosted.entry().offer.clone()))
                 }
+                ToAgent::Errand(errand) => Reply::of(&errands::answer(self, *errand).await?),
                 ToAgent::Inventory { after } => Reply::of(&self.inventory(&origin, after).await?),
             },
             _ => Err(Failure::refused("an agent does not take that request")),
@@ -141,7 +155,10 @@ impl Agent {
 
     fn accept(self: &Arc<Self>, offer: Offer) -> Result<(), Failure> {
         decent_model::validate::job(&offer.spec).map_err(Failure::refused)?;
-        if !is_object_name(&offer.name) || offer.placement.number != offer.id.number {
+        let is_settable =
+            offer.env.0.iter().all(|(name, value)| decent_model::is_settable(name, value));
+        if !is_settable || !is_object_name(&offer.name) || offer.placement.number != offer.id.number
+        {
             return Err(Failure::refused("the offer is malformed"));
         }
         let mut placements = lock(&self.placements);

@@ -125,14 +125,15 @@ async fn examine(
             .and_then(|()| disk::write_json(&own.join(TRIALS_FILE), &trials, Outlives::PowerCut))
     })
     .await?;
+    let (names, offers) = (
+        (name.clone(), dir.clone(), settings.sidecar.clone()),
+        partition.offers(backend.system(), profile),
+    );
+    let plan = Plan { piece: Piece { limit, ..piece }, ..plan };
     let submission = Submission {
-        name: name.clone(),
-        dir: dir.clone(),
-        sidecar: settings.sidecar.clone(),
         verb: "doctor",
-        size,
         even: true,
-        limit,
+        ..Submission::of(names, &JobSpec::default(), &plan, &offers)
     };
     if let Done::Failed(why) | Done::Refused(why) = backend.submit(submission, profile).await? {
         bail!("the trials' job was not accepted: {why}");
@@ -199,7 +200,9 @@ pub async fn advertise(agent: &Agent) -> bool {
     let Some(report) = blocking(move || Report::read(&layout)).await else { return true };
     let passed = report.findings.trials.iter().filter(|(_, finding)| **finding == Finding::Passed);
     let passed = passed.map(|(ability, _)| *ability).collect();
-    agent.view.set_abilities(Abilities { passed, platform: report.findings.platform.clone() });
+    if agent.view.set_abilities(Abilities { passed, platform: report.findings.platform.clone() }) {
+        agent.desk.want_round();
+    }
     report.conditions != conditions(&agent.view.profile())
         || now().wall.0 > report.time.0 + GOOD_FOR[usize::from(report.has_failures())]
 }

@@ -8,7 +8,7 @@ use decent_protocol::{
     wire::Stay,
 };
 use decent_store::disk::{self, Outlives};
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 /// How long an ended placement is remembered, for an origin that is restored from a backup.
 const MEMORY: Duration = Duration::from_secs(90 * 86_400);
@@ -73,10 +73,9 @@ pub fn past(layout: &Layout, id: &PlacementId) -> decent_store::Result<Option<St
 }
 
 pub fn forget_old(layout: &Layout) -> decent_store::Result<()> {
-    let age = |path: &Path| path.metadata().ok()?.modified().ok()?.elapsed().ok();
     let all = disk::list(&layout.past())?;
     all.iter()
-        .filter(|(_, path)| age(path) > Some(MEMORY))
+        .filter(|(_, path)| disk::age(path) > MEMORY)
         .try_for_each(|(_, path)| disk::remove_file(path))
 }
 

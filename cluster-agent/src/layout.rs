@@ -1,12 +1,12 @@
 //! Where things are in the agent's directory.
 
-use anyhow::{Context, Result};
-use decent_model::PlacementId;
+use anyhow::{Context, Result, ensure};
+use decent_model::{Digest, PlacementId, Profile};
 use decent_protocol::wire::Offer;
 use decent_store::{At, Store, disk};
 use std::{
     fs::{self, File},
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -17,6 +17,10 @@ pub struct Layout {
     _lock: Option<Arc<File>>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("another agent is already using {}", .0.display())]
+pub struct Taken(PathBuf);
+
 impl Layout {
     /// Creates the directory, closes it to other users, and keeps other agents out of it.
     pub fn claim(root: &Path) -> Result<Self> {
@@ -24,8 +28,7 @@ impl Layout {
         fs::set_permissions(root, fs::Permissions::from_mode(0o700)).at(root)?;
         let root = root.canonicalize().at(root)?;
         let lock = disk::try_lock(&root.join("lock"))?;
-        let lock =
-            lock.with_context(|| format!("another agent is already using {}", root.display()))?;
+        let lock = lock.with_context(|| Taken(root.clone()))?;
         let layout = Self { root, _lock: Some(lock.into()) };
         [layout.journal(), layout.past(), layout.bells()]
             .iter()
@@ -65,8 +68,47 @@ impl Layout {
         self.file("bells")
     }
 
+    pub fn placements(&self) -> PathBuf {
+        self.file("jobs")
+    }
+
     pub fn placement(&self, id: &PlacementId) -> PathBuf {
-        self.file("jobs").join(id.to_string())
+        self.placements().join(id.to_string())
+    }
+
+    /// The directory for large files: this one, or its own below the profile's scratch.
+    pub fn bulk(&self, profile: &Profile) -> Result<PathBuf> {
+        let Some(scratch) = profile.scratch.as_deref().map(Path::new) else {
+            return Ok(self.root.clone());
+        };
+        let (me, which) = (
+            rustix::process::getuid().as_raw(),
+            Digest::of(self.root.as_os_str().as_encoded_bytes()),
+        );
+        let dir = scratch.canonicalize().at(scratch)?.join(format!("decentsched-{me}-{which:.8}"));
+        disk::private_dir(&dir)?;
+        // Anyone may have made it first.
+        let found = dir.symlink_metadata().at(&dir)?;
+        let is_private = found.is_dir() && found.uid() == me && found.mode() & 0o077 == 0;
+        ensure!(is_private, "{} is not a private directory of this account", dir.display());
+        Ok(dir)
+    }
+
+    /// Makes a placement's directory, or a link to one on scratch, and returns its real path.
+    pub fn make_placement(&self, id: &PlacementId, profile: &Profile) -> Result<PathBuf> {
+        let path = self.placement(id);
+        if path.symlink_metadata().is_err() && profile.scratch.is_some() {
+            disk::private_dir(&self.placements())?;
+            std::os::unix::fs::symlink(self.bulk(profile)?.join(id.to_string()), &path)
+                .at(&path)?;
+        }
+        let real = path.read_link().unwrap_or(path);
+        Ok(disk::private_dir(&real).map(|()| real)?)
+    }
+
+    pub fn remove_placement(&self, id: &PlacementId) -> decent_store::Result<()> {
+        let path = self.placement(id);
+        path.read_link().iter().chain([&path]).try_for_each(|dir| disk::remove_tree(dir))
     }
 
     pub fn run(&self, id: &PlacementId, run: u32) -> PathBuf {

@@ -4,9 +4,12 @@
 //! [`planning`] task advises them all. The other modules bring news and do the work.
 
 mod agent;
+mod autostart;
 mod batch;
 mod bell;
+mod cache;
 mod doctor;
+mod errands;
 mod experience;
 mod journal;
 mod layout;
@@ -17,11 +20,12 @@ mod round;
 mod staging;
 mod submission;
 mod survey;
+mod tidy;
 mod uplink;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser, ValueEnum};
-use decent_model::Span;
+use decent_model::{Mebibytes, Span, System};
 use layout::Layout;
 use std::path::PathBuf;
 
@@ -32,7 +36,34 @@ enum Command {
     /// Join a site, with a token from `decent-operator invite` on standard input.
     Enrol(Place),
     /// Serve the cluster until stopped. Running jobs outlive the agent.
-    Run(Options),
+    Run {
+        #[command(flatten)]
+        options: Options,
+        /// Exit quietly if an agent already has the directory.
+        #[arg(long)]
+        unless_running: bool,
+    },
+    /// Have the agent started when this machine boots, and again whenever it dies.
+    Autostart {
+        #[command(flatten)]
+        place: Place,
+        #[arg(value_enum)]
+        by: autostart::By,
+        /// Undo that.
+        #[arg(long, conflicts_with = "options")]
+        remove: bool,
+        /// The options of `run`.
+        #[arg(last = true)]
+        options: Vec<String>,
+    },
+    /// List the directories of jobs whose files were never collected. Nothing else removes them.
+    Tidy {
+        #[command(flatten)]
+        place: Place,
+        /// Remove those that were left this long ago, such as 30d.
+        #[arg(long)]
+        older_than: Option<Span>,
+    },
     /// Test each checkpoint engine in a short batch job. The Subsystem advertises those that pass.
     /// An agent does this by itself wherever it finds DMTCP.
     Doctor(Options),
@@ -61,6 +92,9 @@ struct Options {
     /// The sidecar, at a path that the compute nodes see [default: decent-ckpt beside this program]
     #[arg(long)]
     sidecar: Option<PathBuf>,
+    /// The most of jobs' inputs and outputs to keep for later jobs, for up to a day. Nothing is kept when room is short.
+    #[arg(long, default_value = "20Gi")]
+    cache_size: Mebibytes,
     /// For the local back end: the number of nodes to pretend that this host is.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     nodes: u32,
@@ -72,6 +106,9 @@ struct Options {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum BackendKind {
     Slurm,
+    Torque,
+    /// OpenPBS or PBS Professional.
+    Openpbs,
     /// Processes on this host.
     Local,
 }
@@ -95,8 +132,19 @@ async fn main() -> Result<()> {
             )
             .await
         }
-        Command::Run(options) => {
-            let layout = Layout::claim(&options.place.dir()?)?;
+        Command::Autostart { place, by, remove, options } => {
+            let layout = Layout::visit(&place.dir()?).context("this agent is not enrolled")?;
+            Command::parse_from(["decent-agent", "run"].map(String::from).iter().chain(&options));
+            autostart::arrange(&layout, by, (!remove).then_some(&options))
+        }
+        Command::Tidy { place, older_than } => {
+            tidy::by_hand(&Layout::visit(&place.dir()?)?, older_than)
+        }
+        Command::Run { options, unless_running } => {
+            let layout = match Layout::claim(&options.place.dir()?) {
+                Err(error) if unless_running && error.is::<layout::Taken>() => return Ok(()),
+                claimed => claimed?,
+            };
             let (backend, settings) = cluster(options, &layout)?;
             agent::Agent::serve(layout, backend, settings).await
         }
@@ -120,12 +168,15 @@ fn cluster(
     ensure!(sidecar.is_file(), "the sidecar is not at {}; give --sidecar", sidecar.display());
     let (backend, poll, spool_delay): (Box<dyn batch::Backend>, _, _) = match options.backend {
         BackendKind::Slurm => (Box::new(batch::Slurm::new(layout)?), 30, 60),
+        BackendKind::Torque => (Box::new(batch::Pbs::new(System::Torque)?), 30, 60),
+        BackendKind::Openpbs => (Box::new(batch::Pbs::new(System::OpenPbs)?), 30, 60),
         BackendKind::Local => {
             (Box::new(batch::Local::new(layout, options.nodes, options.cpus)?), 1, 1)
         }
     };
     let settings = agent::Settings {
         sidecar,
+        cache_size: options.cache_size.bytes(),
         poll: options.poll.unwrap_or(Span::secs(poll)).0,
         spool_delay: options.spool_delay.unwrap_or(Span::secs(spool_delay)).0,
     };

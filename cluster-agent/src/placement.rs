@@ -4,7 +4,7 @@ use crate::{agent::Agent, batch::Survey, journal, renewal, staging, submission};
 use decent_link::{blocking, now, sleep_until};
 use decent_model::{JobSpec, PlacementId};
 use decent_protocol::{
-    hosted::{Advice, BatchState, Cluster, Done, Entry, Hosted, Standing, Task, Want},
+    hosted::{Advice, BatchState, Cluster, Done, Entry, Hosted, Task, Want},
     lease::{Grant, Moment, renewal_interval},
     spool::{ANSWER_FILE, Answer, LOG_FILE, STATE_FILE, SidecarState},
     wire::{Report, Verdict},
@@ -103,9 +103,9 @@ pub fn spawn(agent: Arc<Agent>, hosted: Hosted, saved: bool) -> mpsc::UnboundedS
     let due = |moment| Asking { due: Some(moment), failures: 0 };
     // A new placement's first lease comes from its origin, so a short job never troubles the witness.
     let first_renewal = now().mono + renewal_interval(hosted.entry().offer.lease());
-    let (script, command, env, inputs) = Default::default();
+    let (script, command, env, args) = Default::default();
     let spec =
-        Arc::new(JobSpec { script, command, env, inputs, ..hosted.entry().offer.spec.clone() });
+        Arc::new(JobSpec { script, command, env, args, ..hosted.entry().offer.spec.clone() });
     let driver = Driver {
         counsel: Counsel {
             spec,
@@ -168,12 +168,6 @@ impl Driver {
         let named = want.map(|want| (want, submission::name(self.hosted.entry(), want.run)));
         let memory = self.hosted.entry().checkpoint.as_ref().and_then(|it| it.memory.clone());
         self.agent.desk.file(&self.id, (&self.counsel.spec, memory.map(Arc::from)), named, lingers);
-        let has_nodes = |want: Option<Want>| {
-            want.is_some_and(|want| matches!(want.standing, Standing::Running { .. }))
-        };
-        if has_nodes(before) != has_nodes(want) {
-            self.agent.view.want_survey();
-        }
     }
 
     /// Nothing may be done on the strength of an entry that is not on disk, so this waits until it is.
@@ -223,9 +217,6 @@ impl Driver {
             let ship =
                 staging::ship(self.agent.clone(), self.id.clone(), parcel, self.shipped.clone());
             self.work.spawn(async { Finished::Parcel(ship.await) });
-        }
-        if self.hosted.awaits_survey(now().mono) {
-            self.agent.view.want_survey();
         }
     }
 

@@ -224,12 +224,14 @@ fn plan(agent: &Agent, memory: &mut Memory) -> Vec<PlacementId> {
         table.ended.retain(|name, when| *when >= surveyed.mono || is_listed(name));
         table.ended.keys().cloned().collect()
     };
+    let profile = agent.view.profile();
     let round = Round {
         survey: &survey,
         partition,
         surveyed: (surveyed.mono, surveyed.wall),
         now: now().wall,
-        profile: &agent.view.profile(),
+        profile: &profile,
+        offers: partition.offers(agent.backend.system(), &profile).into(),
         abilities: agent.view.abilities(),
         claims: &claims,
         ended: &ended,
@@ -264,5 +266,4 @@ async fn let_go(agent: Arc<Agent>, lingering: Vec<(PlacementId, u32)>, resized: 
         let _ = submission::tell_to_stop(&agent, &id, run).await;
         lock(&agent.desk.table).leaving.retain(|leaving| *leaving != id);
     }
-    agent.view.want_survey();
 }

@@ -12,6 +12,7 @@ use decent_scheduler::{
     fit::Size,
     load::Load,
     nodes::{NodeGroup, Nodes, Room},
+    offers::Offers,
     plan::{self, Choices},
     planner::{Job, Place, Planner, Running, Scene, Turn, Waiting},
     unseen,
@@ -63,6 +64,7 @@ pub struct Round<'a> {
     pub now: Time,
     pub profile: &'a Profile,
     pub abilities: Arc<Abilities>,
+    pub offers: Arc<Offers>,
     /// Oldest first.
     pub claims: &'a [Claim],
     /// Runs that have ended, though the survey may still list them.
@@ -107,6 +109,7 @@ impl Round<'_> {
             limits,
             speed: self.profile.speed,
             abilities: self.abilities.clone(),
+            offers: Some(self.offers.clone()),
             ..Load::default()
         };
         let choices: Vec<_> = self.claims.iter().map(|claim| self.choices(claim, &found)).collect();
@@ -177,6 +180,7 @@ impl Round<'_> {
             limits,
             speed: found.speed,
             abilities: self.abilities.clone(),
+            offers: Some(self.offers.clone()),
             queued_jobs: load.queued_jobs + parked,
             ..load
         };
@@ -359,6 +363,9 @@ impl Round<'_> {
     ) -> Vec<(usize, Advice)> {
         let settings = &self.profile.scheduling;
         let (mut advice, mut resizes) = (Vec::new(), Vec::new());
+        let cap = self.profile.max_submitted.into_iter().chain(self.profile.max_running).min();
+        let submitted = self.claims.iter().filter(|claim| Self::settled(claim).is_some()).count();
+        let mut room = cap.map_or(usize::MAX, |cap| (cap as usize).saturating_sub(submitted));
         for waiting in waiting.iter().filter(|waiting| waiting.place != Place::Foreign) {
             let (at, claim) = (waiting.job.id, &self.claims[waiting.job.id]);
             let Ok(choices) = &choices[at] else { continue };
@@ -366,7 +373,9 @@ impl Round<'_> {
                 (Standing::Ready { since }, None) if self.surveyed.0 > since => {
                     // Only the batch system can keep the very nodes that an overdue job needs.
                     let overdue = waiting.turn == Turn::Next && waiting.job.is_overdue(self.now());
-                    let goes = !settings.is_dedicated() || waiting.starts() || overdue;
+                    let goes =
+                        room > 0 && (!settings.is_dedicated() || waiting.starts() || overdue);
+                    room -= usize::from(goes);
                     let plan = goes.then(|| choices.plan(waiting, settings.planner(), found));
                     advice.push((at, plan.map_or(Advice::Hold, Advice::Submit)));
                 }

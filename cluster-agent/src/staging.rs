@@ -1,12 +1,12 @@
 //! A placement's files: fetching what it starts from, and collecting and sending what it makes.
 
-use crate::{agent::Agent, journal, layout::Layout};
+use crate::{agent::Agent, cache, journal, layout::Layout};
 use anyhow::{Result, ensure};
 use decent_link::{
     Failure, blocking,
     transfer::{Origin, in_store},
 };
-use decent_model::{Generation, PlacementId, Snapshot};
+use decent_model::{Digest, Ending, Generation, PlacementId, Snapshot};
 use decent_protocol::{
     hosted::{Done, Entry, Parcel},
     spool::{LOG_FILE, STORE_DIR},
@@ -25,16 +25,23 @@ use std::{
 const STAMPS_FORMAT: u32 = 1;
 
 const WORK_DIR: &str = "work";
+const WORTH_CACHING: u64 = 8 << 20;
 
 /// For each run, the length of its log that the origin holds.
 pub type Shipped = BTreeMap<u32, u64>;
 
-pub fn work_dir(layout: &Layout, offer: &Offer, run: u32) -> PathBuf {
+/// `home` is the placement's directory.
+pub fn work_dir(home: &Path, offer: &Offer, run: u32) -> PathBuf {
     offer
         .spec
         .work_dir
         .as_ref()
-        .map_or_else(|| layout.run(&offer.id, run).join(WORK_DIR), PathBuf::from)
+        .map_or_else(|| home.join(run.to_string()).join(WORK_DIR), PathBuf::from)
+}
+
+pub async fn home(agent: &Agent, id: &PlacementId) -> Result<PathBuf> {
+    let (layout, id, profile) = (agent.layout.clone(), id.clone(), agent.view.profile());
+    blocking(move || layout.make_placement(&id, &profile)).await
 }
 
 /// The store that holds a checkpoint. Each run has its own, so a replaced one can spoil no other's.
@@ -79,63 +86,94 @@ pub async fn fetch(agent: &Agent, entry: &Entry) -> Result<Done> {
             return Ok(Done::Refused(format!("the workDir cannot be used: {error}")));
         }
     }
-    let inputs = offer.inputs.map(|inputs| (agent.layout.staged(&offer.id), inputs, false));
-    let checkpoint = entry
-        .checkpoint
-        .as_ref()
-        .map(|it| (holder(&agent.layout, &offer.id, it), it.snapshot, true));
-    for (dir, Snapshot { manifest, .. }, is_checkpoint) in inputs.into_iter().chain(checkpoint) {
-        let (store, suspect) = (Store::new(dir), entry.suspect && is_checkpoint);
-        let is_whole = move |store: &Store| {
-            suspect.then(|| store.scrub()).transpose()?;
-            Ok(store.holds(manifest))
-        };
-        if in_store(&store, is_whole).await? {
-            continue;
-        }
-        match (Origin { link: agent.link()?, id: offer.id.clone() }).pull(&store, manifest).await {
-            Err(Failure::Lost(why)) if is_checkpoint => {
-                return Ok(Done::Lost(format!(
-                    "no sound copy is left, on the cluster or at the job's own site: {why}"
-                )));
-            }
-            Err(Failure::Refused(why) | Failure::Lost(why)) => {
-                return Ok(Done::Refused(format!("the job's files cannot be fetched: {why}")));
-            }
-            other => other?,
-        }
+    home(agent, &offer.id).await?;
+    let unusable = |why| Ok(Done::Refused(format!("the job's files cannot be fetched: {why}")));
+    match fetch_inputs(agent, entry).await {
+        Err(Failure::Refused(why) | Failure::Lost(why)) => return unusable(why),
+        other => other?,
     }
-    Ok(Done::Ok)
+    match fetch_checkpoint(agent, entry).await {
+        Err(Failure::Lost(why)) => Ok(Done::Lost(format!(
+            "no sound copy is left, on the cluster or at the job's own site: {why}"
+        ))),
+        Err(Failure::Refused(why)) => unusable(why),
+        other => Ok(other.map(|()| Done::Ok)?),
+    }
+}
+
+/// Whether a store has a snapshot. One that is `suspect` is first rid of damaged chunks.
+async fn is_whole(store: &Store, manifest: Digest, suspect: bool) -> Result<bool, Failure> {
+    in_store(store, move |store| {
+        suspect.then(|| store.scrub()).transpose().map(|_| store.holds(manifest))
+    })
+    .await
+}
+
+async fn fetch_inputs(agent: &Agent, Entry { offer, past, .. }: &Entry) -> Result<(), Failure> {
+    let Some(Snapshot { manifest, .. }) = offer.inputs else { return Ok(()) };
+    let suspect = past.last().is_some_and(|attempt| attempt.reason == Some(Ending::SetupFailed));
+    let own = agent.layout.staged_store(&offer.id);
+    if is_whole(&own, manifest, suspect).await? {
+        return Ok(());
+    }
+    let shelf = cache::shelf(agent, &offer.id.origin, &offer.namespace).await?;
+    is_whole(&shelf.store, manifest, suspect).await?;
+    shelf.fill(|| Ok(Origin { link: agent.link()?, id: offer.id.clone() }), manifest).await?;
+    in_store(&shelf.store, move |cached| own.copy_from(cached, manifest)).await
+}
+
+async fn fetch_checkpoint(agent: &Agent, entry: &Entry) -> Result<(), Failure> {
+    let (Some(checkpoint), id) = (&entry.checkpoint, &entry.offer.id) else { return Ok(()) };
+    let (store, manifest) =
+        (Store::new(holder(&agent.layout, id, checkpoint)), checkpoint.snapshot.manifest);
+    if is_whole(&store, manifest, entry.suspect).await? {
+        return Ok(());
+    }
+    Origin { link: agent.link()?, id: id.clone() }.pull(&store, manifest).await
 }
 
 pub async fn collect(agent: &Agent, entry: &Entry, run: u32) -> Result<Done> {
     let (layout, offer) = (agent.layout.clone(), entry.offer.clone());
     let saved =
         entry.checkpoint.as_ref().map(|it| (holder(&layout, &offer.id, it), it.snapshot.manifest));
-    let outputs = blocking(move || {
+    let own = layout.staged_store(&offer.id);
+    let save = move |store: &Store| {
         // What the last checkpoint holds need not be stored again. If it is damaged, it simply is.
-        let store = layout.staged_store(&offer.id);
-        if saved.is_some_and(|(dir, manifest)| store.link_from(&dir, manifest).is_ok()) {
+        if saved.is_some_and(|(dir, manifest)| store.copy_from(&Store::new(dir), manifest).is_ok())
+        {
             store.scrub()?;
         }
-        new_and_changed(&layout, &offer, run)
-    })
-    .await;
-    Ok(Done::Collected(
-        outputs.map_err(|error| anyhow::anyhow!("cannot collect the outputs: {error}"))?,
-    ))
+        let dir = work_dir(&layout.placement(&offer.id), &offer, run);
+        if decent_store::if_present(dir.metadata().at(&dir))?.is_none() {
+            return Ok(None);
+        }
+        let fetched: Vec<_> = starting_files(&offer).map(|snapshot| snapshot.manifest).collect();
+        let outputs = new_and_changed(&layout, &offer, run, store)
+            .inspect_err(|_| drop(store.retain(&fetched, &[])))?;
+        Ok(Some(outputs).filter(|outputs| outputs.files > 0))
+    };
+    let outputs = in_store(&own, save)
+        .await
+        .map_err(|error| anyhow::anyhow!("cannot collect the outputs: {error}"))?;
+    // The next job of a pipeline may come here too.
+    if let Some(outputs) = outputs.filter(|outputs| outputs.bytes >= WORTH_CACHING)
+        && let Ok(shelf) = cache::shelf(agent, &entry.offer.id.origin, &entry.offer.namespace).await
+    {
+        let _ =
+            in_store(&shelf.store, move |cached| cached.copy_from(&own, outputs.manifest)).await;
+    }
+    Ok(Done::Collected(outputs))
 }
 
-/// `None` if there are no such files, or not even a work directory.
-fn new_and_changed(
+/// Saves a run's outputs in a store.
+pub fn new_and_changed(
     layout: &Layout,
     offer: &Offer,
     run: u32,
-) -> decent_store::Result<Option<Snapshot>> {
-    let (store, dir) = (layout.staged_store(&offer.id), work_dir(layout, offer, run));
-    if decent_store::if_present(dir.metadata().at(&dir))?.is_none() {
-        return Ok(None);
-    }
+    into: &Store,
+) -> decent_store::Result<Snapshot> {
+    let (store, dir) =
+        (layout.staged_store(&offer.id), work_dir(&layout.placement(&offer.id), offer, run));
     let untouched: HashSet<Stamp> =
         disk::read_versioned(&layout.stamps(offer), STAMPS_FORMAT)?.unwrap_or_default();
     let inputs = offer.inputs.map(|inputs| store.manifest(inputs.manifest)).transpose()?;
@@ -150,10 +188,7 @@ fn new_and_changed(
         Some((entry, restorer)) => restorer.matches(entry, &dir).map(|same| !same),
         None => Ok(!untouched.contains(&Stamp::new(path, metadata))),
     };
-    let fetched: Vec<_> = starting_files(offer).map(|snapshot| snapshot.manifest).collect();
-    let outputs =
-        store.snapshot(&dir, wanted).inspect_err(|_| drop(store.retain(&fetched, &[])))?;
-    Ok(Some(outputs).filter(|outputs| outputs.files > 0))
+    into.snapshot(&dir, wanted)
 }
 
 /// A checkpoint is damaged in this cluster's store.
@@ -224,7 +259,7 @@ pub async fn clean(
     }
     blocking(move || {
         if !keep_files {
-            disk::remove_tree(&layout.placement(&id))?;
+            layout.remove_placement(&id)?;
         }
         if stay
             .as_ref()
@@ -235,5 +270,6 @@ pub async fn clean(
         journal::retire(&layout, &id, stay.as_ref()).inspect(|()| journal::keep_reserve(&layout))
     })
     .await?;
+    agent.cache.want_sweep();
     Ok(Done::Ok)
 }

@@ -7,7 +7,7 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use decent_link::blocking;
-use decent_model::{Digest, JobSpec, PlacementId, Profile, name_stem};
+use decent_model::{Digest, JobSpec, PlacementId, Profile, Software, name_stem};
 use decent_protocol::{
     hosted::{Done, Entry, Run, Stage},
     lease::heartbeat,
@@ -18,6 +18,7 @@ use decent_store::{
     disk::{self, Outlives},
     if_present,
 };
+use std::path::Path;
 
 /// What the batch system and the sidecar print, as opposed to the job.
 pub const SIDECAR_LOG: &str = "sidecar.log";
@@ -53,6 +54,23 @@ pub fn bare_spec(
         .unwrap_or(hints.launcher)
         .replace("{tasks}", &size.tasks.to_string())
         .replace("{nodes}", &size.nodes.to_string());
+    let roots = job.data_roots.iter().filter_map(|name| profile.data_root(name));
+    let variable =
+        |name: &str| format!("DECENT_DATA_{}", name.to_uppercase().replace(['-', '.'], "_"));
+    let apptainer = profile.apptainer.as_ref().filter(|_| job.container.is_some());
+    let container = apptainer.into_iter().flat_map(|it| {
+        let usual =
+            ["apptainer", "exec"].map(String::from).into_iter().filter(|_| it.command.is_empty());
+        let binds = roots.clone().flat_map(|root| ["--bind".into(), root.path.clone()]);
+        usual.chain(it.command.clone()).chain((size.gpus > 0).then(|| "--nv".into())).chain(binds)
+    });
+    let load = |software: &&Software| {
+        let modules = shlex::try_join(software.modules.iter().map(String::as_str)).ok();
+        let modules =
+            modules.filter(|it| !it.is_empty()).map(|it| format!("module load {it} || exit"));
+        modules.into_iter().chain(software.setup.clone())
+    };
+    let setup = software.iter().flat_map(load).chain(apptainer.and_then(|it| it.setup.clone()));
     let env = [
         ("DECENT_MPIRUN", launcher),
         ("DECENT_NODES", size.nodes.to_string()),
@@ -76,22 +94,21 @@ pub fn bare_spec(
             .into_iter()
             .chain(hints.env)
             .map(|(name, value)| (name.to_owned(), value))
+            .chain(roots.clone().map(|root| (variable(&root.name), root.path.clone())))
             .collect(),
-        setup: software
-            .iter()
-            .filter_map(|software| software.setup.as_deref())
-            .collect::<Vec<_>>()
-            .join("\n"),
+        setup: setup.collect::<Vec<_>>().join("\n"),
         on_each_node: hints.on_each_node,
-        remote_shell: (!profile.remote_shell.is_empty())
-            .then(|| (profile.remote_shell.clone(), hints.list_nodes.into())),
+        shell: Some(profile.remote_shell.clone()).filter(|shell| !shell.is_empty()),
+        system: Some(backend.system()),
+        array: None,
+        container: container.collect(),
         still_allocated: hints.still_allocated.map(str::to_owned),
         heartbeat: heartbeat(None),
         bell: Default::default(),
     }
 }
 
-fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
+fn run_spec(agent: &Agent, entry: &Entry, (home, number): (&Path, u32), plan: &Plan) -> RunSpec {
     let (offer, layout, id) = (&entry.offer, &agent.layout, &entry.offer.id);
     let mut bare = bare_spec(&*agent.backend, &agent.view.profile(), (id, &offer.spec), plan);
     let env = [
@@ -100,10 +117,18 @@ fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
         ("DECENT_ATTEMPT", format!("{}.{number}", id.number)),
         ("DECENT_SUBSYSTEM", offer.placement.subsystem.to_string()),
     ];
-    bare.env.extend(env.map(|(name, value)| (name.to_owned(), value)));
+    let member = offer
+        .array
+        .iter()
+        .flat_map(|array| [("DECENT_ARRAY_INDEX", id.member), ("DECENT_ARRAY_SIZE", array.count)]);
+    let env = env.into_iter().chain(member.map(|(name, number)| (name, number.to_string())));
+    bare.env.extend(env.map(|(name, value)| (name.to_owned(), value)).chain(offer.env.0.clone()));
+    // DMTCP knows a directory by its real path.
+    let work_dir = |run| staging::work_dir(home, offer, run);
     RunSpec {
         run: number,
-        work_dir: staging::work_dir(layout, offer, number),
+        work_dir: work_dir(number),
+        array: offer.array,
         resumes: entry.checkpoint.clone(),
         source: entry
             .checkpoint
@@ -111,9 +136,7 @@ fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
             .map(|it| staging::holder(layout, id, it))
             .unwrap_or_default(),
         inputs: offer.inputs.map(|inputs| (layout.staged(id), inputs)),
-        earlier_work: entry
-            .last_work()
-            .map(|(run, is_quiet)| (staging::work_dir(layout, offer, run), is_quiet)),
+        earlier_work: entry.last_work().map(|(run, is_quiet)| (work_dir(run), is_quiet)),
         record: agent.experience.record(),
         generations: entry.generations,
         heartbeat: heartbeat(offer.lease()),
@@ -125,16 +148,20 @@ fn run_spec(agent: &Agent, entry: &Entry, number: u32, plan: &Plan) -> RunSpec {
 /// Writes what the sidecar will need if the run starts with this plan.
 async fn prepare(agent: &Agent, entry: &Entry, plan: &Plan, revision: u32) -> Result<Submission> {
     let run = current(entry)?.attempt.run;
-    let (spec, dir) = (run_spec(agent, entry, run, plan), agent.layout.run(&entry.offer.id, run));
-    let submission = Submission {
-        name: name(entry, run),
-        dir: dir.clone(),
-        sidecar: agent.settings.sidecar.clone(),
-        verb: "run",
-        size: plan.size,
-        even: plan.size.is_even_like_all(&entry.offer.spec),
-        limit: plan.piece.limit,
-    };
+    let home = staging::home(agent, &entry.offer.id).await?;
+    let (spec, dir) = (run_spec(agent, entry, (&home, run), plan), home.join(run.to_string()));
+    let (survey, profile) = (
+        agent.view.latest().context("the batch system has not been surveyed")?.0,
+        agent.view.profile(),
+    );
+    let partition = survey.partition.as_ref().map_err(|why| anyhow::anyhow!("{why}"))?;
+    let names = (name(entry, run), dir.clone(), agent.settings.sidecar.clone());
+    let submission = Submission::of(
+        names,
+        &entry.offer.spec,
+        plan,
+        &partition.offers(agent.backend.system(), &profile),
+    );
     blocking(move || {
         disk::private_dir(&dir)?;
         disk::write_json(&dir.join(spec_file(revision)), &spec, Outlives::PowerCutLater)

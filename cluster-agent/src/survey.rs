@@ -13,7 +13,7 @@ use std::{
 };
 use tokio::{
     sync::{Notify, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 /// Kept on disk, so that jobs restart here while the operator is down.
@@ -27,7 +27,7 @@ pub struct View {
     /// The last survey and when it began, unless it failed.
     latest: Mutex<Option<(Arc<Survey>, Now)>>,
     abilities: Mutex<Arc<Abilities>>,
-    wanted: Notify,
+    reconfigured: Notify,
 }
 
 impl View {
@@ -37,7 +37,7 @@ impl View {
             load: watch::Sender::new(Err("the agent has not yet surveyed the batch system".into())),
             latest: Mutex::default(),
             abilities: Mutex::default(),
-            wanted: Notify::new(),
+            reconfigured: Notify::new(),
         })
     }
 
@@ -54,17 +54,16 @@ impl View {
         lock(&self.abilities).clone()
     }
 
-    pub fn set_abilities(&self, abilities: Abilities) {
+    /// True if it is news.
+    pub fn set_abilities(&self, abilities: Abilities) -> bool {
         let abilities = Arc::new(abilities);
-        if std::mem::replace(&mut *lock(&self.abilities), abilities.clone()) != abilities {
-            self.want_survey();
-        }
+        std::mem::replace(&mut *lock(&self.abilities), abilities.clone()) != abilities
     }
 
     pub async fn configure(&self, layout: &Layout, profile: Profile) {
         let profile = Arc::new(profile);
         if lock(&self.profile).replace(profile.clone()).as_ref() != Some(&profile) {
-            self.want_survey();
+            self.reconfigured.notify_one();
             let path = layout.file(PROFILE_FILE);
             if let Err(error) = blocking(move || {
                 disk::write_versioned(&path, PROFILE_FORMAT, &profile, Outlives::PowerCut)
@@ -74,10 +73,6 @@ impl View {
                 tracing::warn!(%error, "cannot save the profile");
             }
         }
-    }
-
-    pub fn want_survey(&self) {
-        self.wanted.notify_one();
     }
 
     pub fn latest(&self) -> Option<(Arc<Survey>, Now)> {
@@ -94,10 +89,9 @@ impl View {
     }
 }
 
+/// Only a new profile brings a survey forward. News of our own jobs comes from their sidecars.
 pub async fn keep_surveying(agent: Arc<Agent>) {
-    let view = &agent.view;
-    // The least time between surveys, however much one is wanted.
-    let pace = (agent.settings.poll / 6).max(Duration::from_millis(500));
+    let (view, mut failures) = (&agent.view, 0);
     loop {
         let (profile, asked) = (view.known_profile(), now());
         if let Some(profile) = profile {
@@ -107,6 +101,7 @@ pub async fn keep_surveying(agent: Arc<Agent>) {
                 Err(error) => Some(format!("{error:#}")),
             };
             *lock(&view.latest) = survey.as_ref().ok().map(|survey| (survey.clone(), asked));
+            failures = if survey.is_ok() { 0 } else { failures + 1 };
             match trouble {
                 Some(error) if view.publish(Err(error.clone())) => {
                     tracing::warn!(error, "cannot survey the batch system")
@@ -115,12 +110,35 @@ pub async fn keep_surveying(agent: Arc<Agent>) {
                 None => agent.desk.want_round(),
             }
             // A failed query is not an empty queue, so it tells the placements nothing.
-            match survey {
-                Ok(survey) => agent.tell_all(|| News::Surveyed(survey.clone(), asked.mono)),
-                Err(_) => sleep(agent.settings.poll / 4).await,
+            if let Ok(survey) = survey {
+                agent.tell_all(|| News::Surveyed(survey.clone(), asked.mono));
             }
         }
-        sleep(pace).await;
-        let _ = timeout(agent.settings.poll.saturating_sub(pace), view.wanted.notified()).await;
+        let _ = timeout(
+            rest(agent.settings.poll, failures, asked.mono.until(now().mono)),
+            view.reconfigured.notified(),
+        )
+        .await;
+    }
+}
+
+/// A server that fails, or that `took` long to answer, is asked less often.
+fn rest(poll: Duration, failures: u32, took: Duration) -> Duration {
+    (poll * (1 << (failures / 2).min(3))).max((3 * took).min(8 * poll))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failing_or_slow_server_is_asked_less_often_and_none_more() {
+        let rest = |(failures, took)| {
+            rest(Duration::from_secs(30), failures, Duration::from_secs(took)).as_secs()
+        };
+        assert_eq!(
+            [(0, 0), (1, 0), (2, 0), (4, 0), (99, 0), (0, 20), (0, 180)].map(rest),
+            [30, 30, 60, 120, 240, 60, 240]
+        );
     }
 }

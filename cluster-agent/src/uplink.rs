@@ -12,7 +12,7 @@ use decent_store::disk::{self, Outlives};
 use serde::{Deserialize, Serialize};
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::time::sleep;
 
@@ -99,10 +99,12 @@ pub async fn enrol(layout: &Layout, token: &str) -> Result<()> {
 }
 
 pub async fn stay_connected(agent: Arc<Agent>) {
-    let (mut wait, mut last_error) = (Duration::ZERO, String::new());
+    let (mut wait, mut last_error, mut lost) = (Duration::ZERO, String::new(), Instant::now());
     loop {
         sleep(wait).await;
-        wait = (wait * 2).clamp(Duration::from_millis(100), Duration::from_secs(2));
+        // The longer the operator has been away, the less often it is dialled.
+        let longest = (lost.elapsed() / 30).clamp(Duration::from_secs(2), Duration::from_secs(60));
+        wait = (wait * 2).clamp(Duration::from_millis(100), longest);
         let error = format!(
             "{:#}",
             session(&agent)
@@ -112,7 +114,7 @@ pub async fn stay_connected(agent: Arc<Agent>) {
         );
         if let Some(link) = lock(&agent.uplink).take() {
             link.close();
-            (wait, last_error) = (Duration::from_millis(100), String::new());
+            (wait, last_error, lost) = (Duration::from_millis(100), String::new(), Instant::now());
         }
         if error != last_error {
             tracing::warn!(error, "not connected to the operator");

@@ -4,7 +4,7 @@
 //! asking. So the operator puts a short-lived token in a Secret in the job's namespace, and RBAC on
 //! that Secret decides who may read.
 
-use decent_model::{JobStatus, Name};
+use decent_model::{Failure, JobStatus, Name, Phase, Snapshot};
 use serde::{Deserialize, Serialize};
 
 /// The operator's Service and port, as the service proxy names them.
@@ -21,6 +21,30 @@ pub struct Results {
     pub status: JobStatus,
     pub deleted: bool,
     pub logs: Vec<LogFile>,
+}
+
+/// One member of an array, in brief.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub index: u32,
+    pub phase: Phase,
+    pub subsystem: Option<Name>,
+    /// The number of the placement in force.
+    pub placement: Option<u32>,
+    pub retries: u32,
+    pub exit_code: Option<i32>,
+    pub reason: Option<Failure>,
+    pub outputs: Option<Snapshot>,
+}
+
+impl Member {
+    pub fn of(index: u32, status: JobStatus) -> Self {
+        let JobStatus { phase, subsystem, placement, retries, exit_code, reason, outputs, .. } =
+            status;
+        let placement = placement.map(|placement| placement.number);
+        Self { index, phase, subsystem, placement, retries, exit_code, reason, outputs }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -17,7 +17,8 @@ fn job() -> Value {
          Use the short name djob: `kubectl get jobs` means batch/v1.",
     );
     schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
-    schema["x-kubernetes-validations"] = FROZEN_FIELDS.iter().map(|field| frozen(field)).collect();
+    schema["x-kubernetes-validations"] =
+        FROZEN_FIELDS.iter().map(|field| frozen(field)).chain([frozen_indices()]).collect();
     let columns = [
         column("Phase", "string", ".status.phase"),
         column("Subsystem", "string", ".status.subsystem"),
@@ -33,11 +34,23 @@ fn job() -> Value {
 }
 
 fn frozen(field: &str) -> Value {
+    let same = format!(
+        "has(self.spec.{field}) ? has(oldSelf.spec.{field}) && self.spec.{field} == oldSelf.spec.{field} : !has(oldSelf.spec.{field})"
+    );
+    once_started(&same, field)
+}
+
+fn frozen_indices() -> Value {
+    let same = "!has(self.spec.array) || !has(oldSelf.spec.array) || self.spec.array.indices == oldSelf.spec.array.indices";
+    once_started(same, "array.indices")
+}
+
+fn once_started(same: &str, field: &str) -> Value {
     json!({
         "rule": format!(
             "!has(oldSelf.status) \
              || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) \
-             || (has(self.spec.{field}) ? has(oldSelf.spec.{field}) && self.spec.{field} == oldSelf.spec.{field} : !has(oldSelf.spec.{field})) \
+             || ({same}) \
              || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)"
         ),
         "message": "cannot change once the job has started; raise spec.rerun in the same edit to run it again",
@@ -140,6 +153,10 @@ fn tidy(schema: &mut Schema) {
     if let Some(Value::String(text)) = schema.get_mut("description") {
         *text = text.replace('\n', " ");
     }
+    // A map whose keys are names. The apiserver has no patterns for keys.
+    if let Some(Value::Object(patterns)) = schema.remove("patternProperties") {
+        schema.extend(patterns.into_iter().map(|(_, of)| ("additionalProperties".into(), of)));
+    }
     // OpenAPI has no unsigned formats.
     if schema.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint"))
     {
@@ -183,7 +200,18 @@ mod tests {
 
     #[test]
     fn every_field_of_a_job_is_frozen_or_known_to_be_safe_to_edit() {
-        let editable = ["placement", "failover", "lease", "cancel", "suspend", "rerun"];
+        let editable = [
+            "placement",
+            "failover",
+            "lease",
+            "cancel",
+            "suspend",
+            "rerun",
+            "rerunFailed",
+            "array",
+            "after",
+            "outputs",
+        ];
         let mut known = [&FROZEN_FIELDS[..], &editable].concat();
         known.sort_unstable();
         let schema = schema::<JobSpec>();

@@ -21,10 +21,13 @@ pub const DEFAULT_NAMESPACE: &str = "decentsched";
 pub const GUEST_NAMESPACE: &str = "decentsched-guests";
 /// On a guest Job: the site that owns it.
 pub const ORIGIN_LABEL: &str = "decentsched.io/origin";
-/// On a Job: a person's word that the placement with this number will never run again.
+/// On a Job: a person's word that the placement with this number will never run again. For an array
+/// it is a list of `INDEX.PLACEMENT`, separated by commas.
 pub const LOST_ANNOTATION: &str = "decentsched.io/lost-placement";
 /// On a Job: `PLACEMENT:SUBSYSTEM`, a request to leave that placement for that Subsystem.
 pub const MIGRATE_ANNOTATION: &str = "decentsched.io/migrate";
+/// On a Secret: the other sites that it may be sent to, separated by commas, or `*`.
+pub const EXPORT_ANNOTATION: &str = "decentsched.io/export";
 
 // `#[derive(CustomResource)]` must sit on the spec, and the specs live in a crate without kube.
 macro_rules! kind {

@@ -46,6 +46,103 @@ spec:
           spec:
             description: What to run, and at which sizes.
             properties:
+              after:
+                description: Jobs to wait for, wherever they run.
+                items:
+                  properties:
+                    job:
+                      description: The name of a Job in this namespace.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    when:
+                      description: 'What it must have done: Succeeded (the default), Failed, Ended or Started.'
+                      enum:
+                      - Succeeded
+                      - Failed
+                      - Ended
+                      - Started
+                      type: string
+                  required:
+                  - job
+                  type: object
+                maxItems: 1024
+                type: array
+              args:
+                description: Arguments for the script or the command.
+                items:
+                  maxLength: 32768
+                  type: string
+                maxItems: 1024
+                type: array
+              array:
+                description: Run once for each of many indices.
+                properties:
+                  indices:
+                    description: Up to 100,000 indices, such as "0-999", "0-18:2" or "1,4,10-20". Each member finds its own in $DECENT_ARRAY_INDEX.
+                    maxLength: 32768
+                    pattern: ^[0-9]+(-[0-9]+(:[0-9]+)?)?(,[0-9]+(-[0-9]+(:[0-9]+)?)?)*$
+                    type: string
+                  maxRunning:
+                    description: The most members that are queued or running at once, on all clusters together. It may be changed at any time.
+                    format: int64
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                required:
+                - indices
+                type: object
+              batch:
+                description: What a script that was written for Slurm or PBS expects. `decent submit` fills it in.
+                properties:
+                  append:
+                    description: Add to those files if they are there. Otherwise only a job that resumes does.
+                    type: boolean
+                  dialect:
+                    description: Slurm or PBS. The script finds that system's variables on any cluster.
+                    enum:
+                    - Slurm
+                    - PBS
+                    type: string
+                  error:
+                    description: The same for the standard error. By default that goes where the output does.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a relative path with no empty, '.' or '..' part
+                      rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                  name:
+                    description: The job's name in those variables. The default is the Job's.
+                    maxLength: 256
+                    type: string
+                  needs:
+                    description: 'What the script runs by name. Slurm or PBS: that system''s own commands. srun: only such options as can be followed on any cluster. mpirun: MPI''s own launcher.'
+                    items:
+                      enum:
+                      - Slurm
+                      - PBS
+                      - srun
+                      - mpirun
+                      type: string
+                    maxItems: 4
+                    type: array
+                  options:
+                    additionalProperties:
+                      maxLength: 1024
+                      type: string
+                    description: 'Options for the clusters that understand them, such as `constraint: ib`. docs/submit.md lists them, and says which keep the job off other clusters.'
+                    maxProperties: 64
+                    type: object
+                  output:
+                    description: A file in the work directory that gets the standard output, as well as the log does. %j, %A, %a, %x, %u and %N are filled in as sbatch does.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a relative path with no empty, '.' or '..' part
+                      rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                required:
+                - dialect
+                type: object
               cancel:
                 description: End the job without deleting it. Its outputs so far are collected.
                 type: boolean
@@ -163,6 +260,31 @@ spec:
                 maxItems: 1024
                 minItems: 1
                 type: array
+              container:
+                description: A container to run in, on clusters whose profile has Apptainer.
+                properties:
+                  image:
+                    description: 'An Apptainer image: a URI such as docker://python:3.13, or the path of a file or folder.'
+                    maxLength: 1024
+                    pattern: ^[^-\x00][^\x00]*$
+                    type: string
+                  scope:
+                    description: 'Job (the default): all of it runs in the container, on one node. Tasks: the script runs outside, and each task that $DECENT_MPIRUN starts runs inside.'
+                    enum:
+                    - Job
+                    - Tasks
+                    type: string
+                required:
+                - image
+                type: object
+              dataRoots:
+                description: Data roots that the job uses in place, so that the cluster's profile must have them. The path of `my-set` is in $DECENT_DATA_MY_SET.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                maxItems: 32
+                type: array
               env:
                 description: Environment variables to set.
                 items:
@@ -180,10 +302,81 @@ spec:
                       description: Its value, taken literally.
                       maxLength: 32768
                       type: string
+                    valueFrom:
+                      description: Where to find the value instead.
+                      maxProperties: 1
+                      minProperties: 1
+                      properties:
+                        configMapKeyRef:
+                          description: A key of a ConfigMap in the Job's namespace.
+                          properties:
+                            key:
+                              description: The key, under data or binaryData.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                        secretKeyRef:
+                          description: A key of a Secret there. The job then runs only on this site's own clusters, unless the Secret's annotation decentsched.io/export lists other sites, or is "*".
+                          properties:
+                            key:
+                              description: The key, under data or binaryData.
+                              maxLength: 253
+                              minLength: 1
+                              type: string
+                            name:
+                              description: The object's name.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          - key
+                          type: object
+                      type: object
                   required:
                   - name
                   type: object
                 maxItems: 256
+                type: array
+              envFrom:
+                description: ConfigMaps and Secrets whose every key becomes a variable. Those in env win.
+                items:
+                  maxProperties: 1
+                  minProperties: 1
+                  properties:
+                    configMapRef:
+                      description: A ConfigMap in the Job's namespace.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    secretRef:
+                      description: A Secret there, on the terms of secretKeyRef.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
+                  type: object
+                maxItems: 32
                 type: array
               failover:
                 description: 'What happens when the job''s cluster falls silent. Automatic: the job holds a lease, pauses when that runs out, and is placed again. Manual: it runs on, and moves only after `decent declare-lost`. The default is Automatic if a third site can be the witness.'
@@ -192,11 +385,11 @@ spec:
                 - Manual
                 type: string
               inputs:
-                description: Files to put in the work directory before the first start.
+                description: Files and folders to put in the work directory. They are read once, before the first start.
                 items:
                   properties:
                     configMap:
-                      description: The ConfigMap, in the Job's namespace, that holds the file. It is read once, before the job first starts.
+                      description: The ConfigMap, in the Job's namespace, that holds the file.
                       properties:
                         key:
                           description: The key, under data or binaryData.
@@ -204,7 +397,7 @@ spec:
                           minLength: 1
                           type: string
                         name:
-                          description: The ConfigMap's name.
+                          description: The object's name.
                           maxLength: 253
                           pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
                           type: string
@@ -212,17 +405,85 @@ spec:
                       - name
                       - key
                       type: object
+                    data:
+                      description: A file or folder below a cluster's data root. It is copied, so the job may run anywhere.
+                      properties:
+                        path:
+                          description: The path below it.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no empty, '.' or '..' part
+                            rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                        root:
+                          description: The root's name in the cluster's profile.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        subsystem:
+                          description: The cluster. It may be left out if only one has a root of that name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - root
+                      - path
+                      type: object
+                    job:
+                      description: The outputs of another Job in this namespace. This job waits for that one to succeed.
+                      properties:
+                        name:
+                          description: The Job's name.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        path:
+                          description: One file or folder of its outputs. The default is all. From an array, each member's goes into a folder that is named by its index.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no empty, '.' or '..' part
+                            rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                      required:
+                      - name
+                      type: object
                     path:
-                      description: Where the file goes, relative to the work directory.
+                      description: Where the file or folder goes, relative to the work directory. With "." a folder's contents go into the work directory itself.
                       maxLength: 1024
                       type: string
                       x-kubernetes-validations:
                       - message: must be a relative path with no empty, '.' or '..' part
-                        rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                        rule: self == '.' || !self.matches('(^|/)[.]{0,2}(/|$)|\\x00')
+                    secret:
+                      description: 'A Secret that opens the url: with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL for S3, or AUTHORIZATION for HTTPS. It never leaves this site.'
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    sha256:
+                      description: The SHA-256 that the file at the url must have.
+                      maxLength: 64
+                      pattern: ^[0-9a-fA-F]{64}$
+                      type: string
+                    upload:
+                      description: The hash of a file or folder on the submitter's machine. `decent submit --input` writes it, and the job waits until that or `decent upload` has sent the data.
+                      maxLength: 64
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    url:
+                      description: https://HOST/PATH or s3://BUCKET/KEY. A key that ends in "/" is a folder.
+                      maxLength: 4096
+                      pattern: ^(https|s3)://[^\s/]+(/[^\x00]*)?$
+                      type: string
                   required:
                   - path
-                  - configMap
                   type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .path
+                    message: give exactly one of configMap, upload, job, data and url
+                    rule: '[has(self.configMap), has(self.upload), has(self.job), has(self.data), has(self.url)].exists_one(given, given)'
+                  - fieldPath: .url
+                    message: sha256 and secret are only for a url
+                    rule: has(self.url) || !(has(self.sha256) || has(self.secret))
                 maxItems: 256
                 type: array
                 x-kubernetes-list-map-keys:
@@ -242,6 +503,59 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                   rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
+              outputs:
+                description: Where else the outputs go, once the job has succeeded. It is Complete when they are there.
+                items:
+                  properties:
+                    data:
+                      description: A folder below a cluster's writable data root.
+                      properties:
+                        path:
+                          description: The path below it.
+                          maxLength: 1024
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a relative path with no empty, '.' or '..' part
+                            rule: '!self.matches(''(^|/)[.]{0,2}(/|$)|\\x00'')'
+                        root:
+                          description: The root's name in the cluster's profile.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        subsystem:
+                          description: The cluster. It may be left out if only one has a root of that name.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - root
+                      - path
+                      type: object
+                    include:
+                      description: Only the files that match these globs, which are read as in a .gitignore file.
+                      items:
+                        maxLength: 256
+                        minLength: 1
+                        type: string
+                      maxItems: 64
+                      type: array
+                    secret:
+                      description: The Secret that opens it, as for an input.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                      type: string
+                    url:
+                      description: s3://BUCKET/PREFIX.
+                      maxLength: 4096
+                      pattern: ^s3://[^\s/]+(/[^\x00]*)?$
+                      type: string
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .url
+                    message: give exactly one of url and data
+                    rule: has(self.url) != has(self.data)
+                maxItems: 16
+                type: array
               penalty:
                 description: What each second of this job's delay costs, beside other jobs'. A higher penalty gets a faster shape and, on a dedicated cluster, an earlier start. The default is 1.
                 format: int64
@@ -301,6 +615,12 @@ spec:
                 maximum: 1000000000
                 minimum: 0
                 type: integer
+              rerunFailed:
+                description: 'For an array: raise this in the same way to run again only the members that have failed.'
+                format: int64
+                maximum: 1000000000
+                minimum: 0
+                type: integer
               resources:
                 description: What the job needs on each node.
                 properties:
@@ -310,12 +630,24 @@ spec:
                     maximum: 10000
                     minimum: 1
                     type: integer
+                  gpuType:
+                    description: The type of GPU, such as a100, in any letter case.
+                    maxLength: 128
+                    minLength: 1
+                    type: string
                   gpusPerNode:
                     description: GPUs on each node.
                     format: int64
                     maximum: 1024
                     minimum: 0
                     type: integer
+                  memoryPerCpu:
+                    description: Memory for each CPU, in place of memoryPerNode.
+                    maxLength: 16
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a size above zero with a unit, such as 500Mi, 1.5Gi or 4G
+                      rule: self.matches('^([0-9]{1,9}Mi|[0-9]{1,9}M|[0-9]{1,5}([.][0-9]{1,3})?(Gi|G)|[0-9]{1,2}([.][0-9]{1,3})?(Ti|T))$') && self.matches('[1-9]')
                   memoryPerNode:
                     description: Memory on each node, such as 4Gi. The default is the cluster's.
                     maxLength: 16
@@ -412,6 +744,9 @@ spec:
             - fieldPath: .script
               message: give exactly one of script and command
               rule: has(self.script) != has(self.command)
+            - fieldPath: .array
+              message: a Job cannot become an array, or cease to be one
+              rule: has(self.array) == has(oldSelf.array)
             - fieldPath: .checkpoint.memory
               message: needs resources.memoryPerNode, to which it is added
               rule: '!has(self.checkpoint) || !has(self.checkpoint.memory) || has(self.resources) && has(self.resources.memoryPerNode)'
@@ -428,6 +763,94 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              array:
+                description: 'For an array: how far its members are.'
+                properties:
+                  failed:
+                    default: 0
+                    description: Those that have failed, after all their retries.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  failedIndices:
+                    description: Their indices, cut short after 1,000 characters. `decent queue JOB` lists every member.
+                    type: string
+                  ledger:
+                    description: The latest of the members' own statuses, which lie in this site's store.
+                    properties:
+                      digest:
+                        description: Its hash.
+                        maxLength: 64
+                        pattern: ^[0-9a-f]{64}$
+                        type: string
+                      file:
+                        description: The file that it is in.
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                        type: string
+                      length:
+                        description: Its length.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      offset:
+                        description: Where it begins.
+                        format: int64
+                        minimum: 0
+                        type: integer
+                    required:
+                    - file
+                    - offset
+                    - length
+                    - digest
+                    type: object
+                  members:
+                    default: 0
+                    description: The number of members.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  rerunFailed:
+                    description: The highest value of spec.rerunFailed so far.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  round:
+                    description: Counts the times that all or the failed members were run again.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  running:
+                    default: 0
+                    description: Those that run.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  since:
+                    description: The round in which all last were.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  subsystems:
+                    additionalProperties:
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    description: How many members each cluster has now.
+                    type: object
+                  succeeded:
+                    default: 0
+                    description: Those that have succeeded.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                  waiting:
+                    default: 0
+                    description: Those that have yet to start, or to start again.
+                    format: int64
+                    minimum: 0
+                    type: integer
+                type: object
               attempts:
                 description: The latest attempts, oldest first.
                 items:
@@ -1083,6 +1506,11 @@ spec:
                 format: int64
                 minimum: 0
                 type: integer
+              published:
+                description: The hash of spec.outputs, once the outputs have been copied there.
+                maxLength: 64
+                pattern: ^[0-9a-f]{64}$
+                type: string
               reason:
                 description: Why the job failed, in one word.
                 enum:
@@ -1095,6 +1523,7 @@ spec:
                 - Invalid
                 - OutputsUncollected
                 - CheckpointsUnusable
+                - MembersFailed
                 type: string
               rerun:
                 description: The highest value of spec.rerun so far.
@@ -1129,9 +1558,24 @@ spec:
         - fieldPath: .spec.command
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.command) ? has(oldSelf.spec.command) && self.spec.command == oldSelf.spec.command : !has(oldSelf.spec.command)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.args
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.args) ? has(oldSelf.spec.args) && self.spec.args == oldSelf.spec.args : !has(oldSelf.spec.args)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
         - fieldPath: .spec.env
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.env) ? has(oldSelf.spec.env) && self.spec.env == oldSelf.spec.env : !has(oldSelf.spec.env)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.envFrom
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.envFrom) ? has(oldSelf.spec.envFrom) && self.spec.envFrom == oldSelf.spec.envFrom : !has(oldSelf.spec.envFrom)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.container
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.container) ? has(oldSelf.spec.container) && self.spec.container == oldSelf.spec.container : !has(oldSelf.spec.container)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.dataRoots
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.dataRoots) ? has(oldSelf.spec.dataRoots) && self.spec.dataRoots == oldSelf.spec.dataRoots : !has(oldSelf.spec.dataRoots)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.batch
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.batch) ? has(oldSelf.spec.batch) && self.spec.batch == oldSelf.spec.batch : !has(oldSelf.spec.batch)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
         - fieldPath: .spec.shapes
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.shapes) ? has(oldSelf.spec.shapes) && self.spec.shapes == oldSelf.spec.shapes : !has(oldSelf.spec.shapes)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
@@ -1165,6 +1609,9 @@ spec:
         - fieldPath: .spec.maxRunTime
           message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
           rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (has(self.spec.maxRunTime) ? has(oldSelf.spec.maxRunTime) && self.spec.maxRunTime == oldSelf.spec.maxRunTime : !has(oldSelf.spec.maxRunTime)) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
+        - fieldPath: .spec.array.indices
+          message: cannot change once the job has started; raise spec.rerun in the same edit to run it again
+          rule: '!has(oldSelf.status) || !(has(oldSelf.status.placement) || has(oldSelf.status.startedAt) || has(oldSelf.status.finishedAt)) || (!has(self.spec.array) || !has(oldSelf.spec.array) || self.spec.array.indices == oldSelf.spec.array.indices) || has(self.spec.rerun) && self.spec.rerun > (has(oldSelf.status.rerun) ? oldSelf.status.rerun : 0)'
     selectableFields:
     - jsonPath: .status.phase
     - jsonPath: .status.subsystem

@@ -89,8 +89,20 @@ spec:
                 description: How jobs are run on the cluster.
                 properties:
                   account:
-                    description: The account to charge.
+                    description: The account to charge. Only if none is set here may a job name one.
                     type: string
+                  apptainer:
+                    description: Set this, if only to {}, where jobs may run in containers.
+                    properties:
+                      command:
+                        description: The command, with any options of the site's. The default is `[apptainer, exec]`.
+                        items:
+                          type: string
+                        type: array
+                      setup:
+                        description: Lines for a bash login shell that put it on PATH.
+                        type: string
+                    type: object
                   checkpoints:
                     description: Where checkpoints are written, and how DMTCP is found.
                     properties:
@@ -110,8 +122,46 @@ spec:
                         description: Lines for a bash login shell that put DMTCP or MANA on PATH, such as `module load dmtcp`.
                         type: string
                     type: object
+                  dataRoots:
+                    description: The directories that jobs may take inputs from, or use in place.
+                    items:
+                      properties:
+                        name:
+                          description: The name that jobs know it by.
+                          maxLength: 63
+                          pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                          type: string
+                        path:
+                          description: Its path on the login node and the compute nodes.
+                          maxLength: 1024
+                          pattern: ^/[^\x00]*$
+                          type: string
+                        writable:
+                          description: Whether outputs may be copied there.
+                          type: boolean
+                      required:
+                      - name
+                      - path
+                      type: object
+                    maxItems: 64
+                    type: array
+                  gpuTypes:
+                    description: Names by which jobs may ask for this cluster's GPUs, beside the batch system's own.
+                    items:
+                      properties:
+                        name:
+                          description: The name that jobs ask for, such as a100.
+                          type: string
+                        native:
+                          description: 'What the nodes have: a GRES type or feature on Slurm, a property on TORQUE, or the value of a resource on OpenPBS.'
+                          type: string
+                      required:
+                      - name
+                      - native
+                      type: object
+                    type: array
                   launcher:
-                    description: The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in. The default is `srun` on Slurm and `mpirun -n {tasks}` on the local back end.
+                    description: The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in. The default is `srun` on Slurm and `mpirun -n {tasks}` elsewhere.
                     type: string
                   limits:
                     description: Limits on each job, on top of the partition's own.
@@ -130,11 +180,29 @@ spec:
                         - message: must be a duration above zero, such as 90s, 1h30m, 1.5h or 7d
                           rule: self.matches('^(([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}s)?|[0-9]{1,5}[.][0-9]{1,3}[hm])$') && self.matches('[1-9]')
                     type: object
+                  maxRunning:
+                    description: The most that one agent has running. The batch system may start any that it has, so no more than this are submitted either.
+                    format: int64
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxSubmitted:
+                    description: The most jobs that one agent has in the batch system, queued or running. It holds the rest.
+                    format: int64
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  mpirun:
+                    description: Whether a script's own `mpirun` works on this cluster. The default is true.
+                    type: boolean
                   partition:
-                    description: The partition to submit to. The default is the cluster's.
+                    description: The partitions or queues to submit to, separated by commas. A job goes to those that can hold it, or to the one of them that it names. The default is the cluster's.
+                    type: string
+                  qos:
+                    description: The QOS, on the same terms.
                     type: string
                   remoteShell:
-                    description: A command that takes a host's name and a line of shell, such as `[ssh, -o, BatchMode=yes]`. If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun.
+                    description: A command that takes a host's name and a line of shell, such as `[ssh, -o, BatchMode=yes]`. If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun or pbsdsh.
                     items:
                       type: string
                     type: array
@@ -183,6 +251,11 @@ spec:
                         minimum: 0
                         type: integer
                     type: object
+                  scratch:
+                    description: A directory that the login node and all compute nodes share. Work directories and cached inputs go below it. The default is the agent's own directory.
+                    maxLength: 1024
+                    pattern: ^/[^\x00]*$
+                    type: string
                   software:
                     description: The software that jobs may ask for.
                     items:
@@ -190,11 +263,16 @@ spec:
                         launcher:
                           description: The launcher for this software, if it differs from the profile's.
                           type: string
+                        modules:
+                          description: The modules that make it available, such as `[gcc/13, gromacs/2025.1]`.
+                          items:
+                            type: string
+                          type: array
                         name:
                           description: The name that jobs ask for, in any letter case.
                           type: string
                         setup:
-                          description: Lines for a bash login shell that make it available, such as `module load gromacs`.
+                          description: Lines for a bash login shell that do, run after those are loaded.
                           type: string
                       required:
                       - name
@@ -206,6 +284,11 @@ spec:
                     maximum: 10000
                     minimum: 10
                     type: integer
+                  submitOptions:
+                    description: More arguments for every sbatch or qsub, such as `[--constraint=cpu]`.
+                    items:
+                      type: string
+                    type: array
                 type: object
               tenants:
                 description: Who may run jobs here. Nobody else may, including this site's own namespaces.
@@ -288,8 +371,20 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              dataRoots:
+                description: The data roots on offer.
+                items:
+                  maxLength: 63
+                  pattern: ^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$
+                  type: string
+                type: array
               engines:
                 description: The checkpoint engines, and the kinds of job under them, that have passed their tests.
+                items:
+                  type: string
+                type: array
+              gpuTypes:
+                description: The types of GPU, and the other marks of nodes with GPUs, that a job may ask for.
                 items:
                   type: string
                 type: array
@@ -321,6 +416,14 @@ spec:
                 items:
                   type: string
                 type: array
+              system:
+                description: The batch system.
+                enum:
+                - Slurm
+                - TORQUE
+                - OpenPBS
+                - Local
+                type: string
             type: object
         required:
         - spec

@@ -73,6 +73,19 @@ metadata: {name: decentsched-results}
 rules:
   - {apiGroups: [""], resources: [secrets], resourceNames: [decentsched-results], verbs: [get]}
 ---
+# Bind this to the operator in a namespace whose jobs may use its Secrets.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: decentsched-secrets}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: decentsched-secrets, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: decentsched-secrets}
+subjects: [{kind: ServiceAccount, name: operator, namespace: decentsched}]
+---
 apiVersion: v1
 kind: Service
 metadata: {name: decentsched, namespace: decentsched}

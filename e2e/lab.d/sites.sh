@@ -15,15 +15,16 @@ each_site() {
     return "$failed"
 }
 
+# batch SITE FORMAT: runs the function of that name for the site's batch system, if it has one.
+batch() { [[ $(backend "$1") == local ]] || "${2/\%s/$(backend "$1")}" "$1"; }
+
 create_site() {
     local site=$1
     mkdir -p "$D/$site"/{bin,home}
     start_site_space "$site"
     create_kubernetes "$site"
-    if [[ $BACKEND == slurm ]]; then
-        create_slurm "$site"
-        start_slurm "$site"
-    fi
+    batch "$site" create_%s
+    batch "$site" start_%s
     start_kubernetes "$site"
     install_operator "$site" 2> >(grep -v 'v1 Endpoints is deprecated' >&2)
     inside "$site" decent-operator identity --site "$site" >"$D/$site/ca.pem"
@@ -31,7 +32,7 @@ create_site() {
 
 subsystems() {
     local site=$1 other launcher='srun --mpi=pmix'
-    [[ $BACKEND == slurm ]] || launcher='mpirun --bind-to none -n {tasks}'
+    [[ $(backend "$site") == slurm ]] || launcher='mpirun --bind-to none -n {tasks}'
     for other in "${SITES[@]}"; do
         printf -- '---\napiVersion: decentsched.io/v1alpha1\nkind: Subsystem\nmetadata: {name: "%s"}\nspec:\n' "$other"
         if [[ $other == "$site" ]]; then
@@ -67,7 +68,10 @@ start_operator() {
 }
 
 start_agent() {
-    daemon "$1" agent decent-agent run --backend "$BACKEND" --poll 1s --spool-delay 2s --nodes "$NODES" --cpus 8
+    local variables=()
+    [[ ! -f $D/$1/agent.env ]] || mapfile -t variables <"$D/$1/agent.env"
+    daemon "$1" agent env "${variables[@]}" \
+        decent-agent run --backend "$(backend "$1")" --poll 1s --spool-delay 2s --nodes "$NODES" --cpus 8
 }
 
 subsystems_are_ready() {
@@ -75,7 +79,7 @@ subsystems_are_ready() {
 }
 
 await_site() {
-    [[ $BACKEND != slurm ]] || await "the nodes of $1" slurm_is_ready "$1"
+    await "the nodes of $1" batch "$1" %s_is_ready
     await "the Subsystems of $1" subsystems_are_ready "$1"
 }
 
@@ -92,11 +96,11 @@ start_site() {
     local site=$1
     [[ -d $D/$site ]] || mv "$D/.off/$site" "$D/$site"
     start_site_space "$site"
-    [[ $BACKEND != slurm ]] || start_slurm "$site"
+    batch "$site" start_%s
     start_kubernetes "$site"
     [[ ${2-} != --restored ]] || inside "$site" decent-operator restored
     start_operator "$site" operator
     start_agent "$site"
     await "the operator of $site" is_serving "$site"
-    [[ $BACKEND != slurm ]] || await "the nodes of $site" slurm_is_ready "$site"
+    await "the nodes of $site" batch "$site" %s_is_ready
 }

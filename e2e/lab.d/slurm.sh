@@ -1,8 +1,6 @@
 # shellcheck shell=bash
 # One site's Slurm cluster: a controller on the login node, and a slurmd in each node's namespaces.
 
-node_names() { seq -f "$1%g" "$NODES"; }
-
 create_slurm() {
     local site=$1 files=$D/$1
     (umask 077 && head -c 128 /dev/urandom >"$files/munge.key")
@@ -28,9 +26,12 @@ SlurmdTimeout=10
 MessageTimeout=5
 KillWait=5
 MailProg=/bin/true
-NodeName=${site}[1-$NODES] CPUs=8 RealMemory=16000
+NodeName=${site}[1-$NODES] CPUs=8 RealMemory=16000 ${GPUS:+Gres=gpu:$GPUS}
+GresTypes=gpu
 PartitionName=main Nodes=ALL Default=YES MaxTime=2-0
 END
+    # Slurm wants a device for each GPU, and any will do.
+    [[ -z $GPUS ]] || seq -f "Name=gpu Type=${GPUS%:*} File=/dev/tty%g" "${GPUS#*:}" >"$files/gres.conf"
 }
 
 start_munge() {

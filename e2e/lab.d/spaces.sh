@@ -15,6 +15,12 @@ space() {
 
 number() { echo $(($(printf %d "'$1") - 96)); }
 
+spool() { echo "$D/${1:0:1}/spool/$1"; }
+
+node_names() { seq -f "$1%g" "$NODES"; }
+
+backend() { echo "${BACKENDS[($(number "$1") - 1) % ${#BACKENDS[@]}]}"; }
+
 # A site's address as other sites see it.
 address() { echo "10.77.0.$(number "$1")"; }
 
@@ -62,9 +68,10 @@ detach() {
 
 # The words that run a command in a space's other namespaces, with a clean environment.
 entry() {
-    local site=${1:0:1}
+    local site=${1:0:1} prefix
+    prefix=${PREFIXES[$(backend "$site")]-}
     ENTRY=(nsenter --target "$(<"$(space "$1")")" --net --uts --mount "${@:2}" env -i
-        "PATH=$D/$site/bin:$PATH" "HOME=$D/$site/home" USER=root LANG=C.UTF-8
+        "PATH=$D/$site/bin:${prefix:+$prefix/bin:$prefix/sbin:}$PATH" PBS_CONF_FILE=/var/spool/pbs.conf "HOME=$D/$site/home" USER=root LANG=C.UTF-8
         "SLURM_CONF=$D/$site/slurm.conf" "KUBECONFIG=$D/$site/admin.kubeconfig"
         "OMPI_MCA_btl=tcp,self" OMPI_MCA_pml=ob1 OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_rmaps_base_oversubscribe=1
         OMPI_MCA_btl_tcp_if_include=192.168.0.0/24 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1)
@@ -112,7 +119,8 @@ start_world() {
 
 # MPI leaves files in /dev/shm when it is killed, so each space has its own.
 private_mounts() {
-    echo "mount --bind $D/$1/hosts /etc/hosts && mount -t tmpfs tmpfs /dev/shm"
+    mkdir -p "$(spool "$1")"
+    echo "mount --bind $D/${1:0:1}/hosts /etc/hosts && mount -t tmpfs tmpfs /dev/shm && mount --bind $(spool "$1") /var/spool"
 }
 
 start_site_space() {
@@ -137,7 +145,7 @@ start_node_space() {
     heat "$node" 45
     # UCX finds its interfaces in /sys, which shows those of the namespace that mounted it.
     ln -sfn /dev/shm/sys/class/net "$D/$site/$node/class/net"
-    new_space "$node" "$site" "$(private_mounts "$site") && mount --mkdir -t sysfs sysfs /dev/shm/sys && mount --bind $D/$site/$node/class /sys/class"
+    new_space "$node" "$site" "$(private_mounts "$node") && mount --mkdir -t sysfs sysfs /dev/shm/sys && mount --bind $D/$site/$node/class /sys/class"
     plug "$node" "$site" "192.168.0.$((${node:1} + 10))" "$(printf '02:77:00:00:01:%02x' "${node:1}")"
 }
 

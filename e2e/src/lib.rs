@@ -25,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(100);
 pub const DMTCP_BIN: &str = env!("DMTCP_BIN");
 pub const MANA_BIN: &str = env!("MANA_BIN");
 
+const PBS_BINS: [&str; 2] = [env!("TORQUE_BIN"), env!("OPENPBS_BIN")];
+
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -122,7 +124,16 @@ impl Lab {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let others = std::env::split_paths(&path).filter(|dir| !dir.join("dmtcp_launch").exists());
         let dmtcp = self.has_dmtcp.then(|| PathBuf::from(DMTCP_BIN));
-        command.env("PATH", std::env::join_paths(dmtcp.into_iter().chain(others)).unwrap());
+        command.env(
+            "PATH",
+            std::env::join_paths(
+                dmtcp
+                    .into_iter()
+                    .chain(others)
+                    .chain(PBS_BINS.iter().filter(|dir| !dir.is_empty()).map(PathBuf::from)),
+            )
+            .unwrap(),
+        );
         command.env("DECENT_BIN", binaries()).arg("--dir").arg(&self.dir);
         command
     }

@@ -30,6 +30,8 @@ const PLACEMENT_ANNOTATION: &str = "decentsched.io/placement";
 const JOB_ANNOTATION: &str = "decentsched.io/origin-job";
 /// How long a guest is shown after the last report on it.
 const LINGER: Duration = Duration::from_secs(300);
+/// An array's later members are shown only once they have been here this long, and do not linger.
+const MEMBERS_UNSEEN: Duration = Duration::from_secs(10);
 
 pub struct Guests {
     table: Mutex<HashMap<PlacementId, Guest>>,
@@ -50,6 +52,8 @@ struct Guest {
     status: JobStatus,
     written: JobStatus,
     reported: Moment,
+    /// When it is to be drawn first.
+    due: Moment,
     busy: bool,
     evicted: bool,
     gone: bool,
@@ -100,7 +104,11 @@ pub fn reported(site: &Arc<Site>, from: &Host, report: &Report) {
         return;
     }
     let mut table = lock(&site.guests.table);
-    let guest = table.entry(report.id.clone()).or_default();
+    let guest = table.entry(report.id.clone()).or_insert_with(|| {
+        let due =
+            if report.id.member > 0 { now().mono + MEMBERS_UNSEEN } else { Moment::default() };
+        Guest { due, ..Guest::default() }
+    });
     let (number, subsystem) = (report.id.number, from.subsystem.clone());
     guest.status.placement.get_or_insert(Placement {
         number,
@@ -127,7 +135,7 @@ pub fn left(site: &Arc<Site>, from: &Host, id: &PlacementId) {
     if let Some(guest) =
         lock(&site.guests.table).get_mut(id).filter(|guest| guest.host() == Some(from))
     {
-        guest.gone = !guest.status.phase.is_final();
+        guest.gone = !guest.status.phase.is_final() || id.member > 0;
         refresh(site, id, guest);
     }
 }
@@ -150,7 +158,11 @@ pub async fn keep_tidy(site: Arc<Site>) {
 }
 
 fn refresh(site: &Arc<Site>, id: &PlacementId, guest: &mut Guest) {
-    if guest.busy || !(guest.gone || guest.evicted || guest.status != guest.written) {
+    if guest.busy
+        || !(guest.gone
+            || guest.evicted
+            || guest.status != guest.written && now().mono >= guest.due)
+    {
         return;
     }
     guest.busy = true;

@@ -86,6 +86,9 @@ struct Settings {
     /// The most that one job's may take [default: no limit]
     #[arg(long)]
     job_quota: Option<Mebibytes>,
+    /// Hosts that jobs' URLs may name though their addresses are not public, and that need no HTTPS.
+    #[arg(long, value_delimiter = ',', value_name = "HOST,…")]
+    private_hosts: Vec<String>,
     /// Where peers and agents connect.
     #[arg(long, default_value = "0.0.0.0:7443")]
     listen: SocketAddr,

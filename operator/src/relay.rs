@@ -63,21 +63,26 @@ pub async fn to_own_agent(
     let own_business = match &message {
         ToAgent::Offer(offer) => offer.id.origin == origin && offer.placement.host == host,
         ToAgent::Nudge(ids) => ids.iter().all(|id| id.origin == origin),
+        ToAgent::Errand(errand) => errand.id.origin == origin && errand.id.number == 0,
         ToAgent::Inventory { .. } => true,
         ToAgent::Describe(_) | ToAgent::Evict(_) => false,
     };
     if !own_business {
         return Err(Failure::refused(format!("site {origin} may speak only for its own jobs")));
     }
-    if let ToAgent::Offer(offer) = &message {
+    let namespace = match &message {
+        ToAgent::Offer(offer) => Some(&offer.namespace),
+        ToAgent::Errand(errand) => Some(&errand.namespace),
+        _ => None,
+    };
+    if let Some(namespace) = namespace {
         let directory = site.federation.read();
         let mut tenants = directory.tenants(&host.subsystem, &origin);
-        if !tenants.any(|tenant| {
-            tenant.agent() == &*host.agent && admits(&tenant.namespaces, &offer.namespace)
-        }) {
+        if !tenants
+            .any(|tenant| tenant.agent() == &*host.agent && admits(&tenant.namespaces, namespace))
+        {
             return Err(Failure::refused(format!(
-                "its tenants do not include the namespace {} of site {origin}",
-                offer.namespace
+                "its tenants do not include the namespace {namespace} of site {origin}"
             )));
         }
     }

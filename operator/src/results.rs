@@ -1,24 +1,31 @@
-//! Serving logs and outputs to users, through the apiserver's service proxy. See
+//! Serving logs and outputs to users, and taking their uploads, through the apiserver's service proxy. See
 //! [`decent_crds::access`] for how RBAC decides who may read them.
 
-use crate::{api::in_time, origin::archive::Shelf, server::accept_each, site::Site};
+use crate::{
+    api::in_time,
+    origin::{archive::Shelf, uploads, users},
+    server::accept_each,
+    site::Site,
+};
 use axum::{
     Json, Router,
-    extract::{Path, State},
+    body::{Body, to_bytes},
+    extract::{Path, Query, State},
     http::{HeaderMap, StatusCode},
     routing::{get, post},
 };
-use decent_crds::access::{Results, TOKEN_HEADER, TOKEN_KEY, TOKEN_SECRET};
+use decent_crds::access::{LogFile, Member, Results, TOKEN_HEADER, TOKEN_KEY, TOKEN_SECRET};
 use decent_link::{blocking, identity::random_secret, lock, now, tls};
-use decent_model::{Digest, Name};
+use decent_model::{Digest, Name, Snapshot};
 use decent_protocol::{lease::Moment, wire::LOG_PAGE};
-use decent_store::disk;
+use decent_store::{MAX_OBJECT, Store, disk};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Api, Patch, PatchParams};
+use serde::Deserialize;
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
@@ -49,8 +56,11 @@ pub async fn listen(site: Arc<Site>, listener: TcpListener) {
     let router = Router::new()
         .route("/v1/{namespace}/token", post(issue_token))
         .route("/v1/{namespace}/jobs/{name}", get(results))
+        .route("/v1/{namespace}/jobs/{name}/members", get(members))
+        .route("/v1/{namespace}/uids/{uid}/peek", post(peek))
+        .route("/v1/{namespace}/uids/{uid}/logs", get(logs))
         .route("/v1/{namespace}/uids/{uid}/logs/{placement}/{run}/{offset}", get(log))
-        .route("/v1/{namespace}/uids/{uid}/{kind}/{digest}", get(object))
+        .route("/v1/{namespace}/uids/{uid}/{kind}/{digest}", get(object).post(upload))
         .with_state(desk);
     accept_each(listener, |socket, permit| {
         let (site, service) = (site.clone(), TowerToHyperService::new(router.clone()));
@@ -129,45 +139,108 @@ impl Desk {
         ))
     }
 
-    fn shelf(&self, namespace: &Name, uid: &Name, headers: &HeaderMap) -> Answer<Shelf> {
+    fn shelf(
+        &self,
+        (namespace, uid, member): (&Name, &Name, Option<u32>),
+        headers: &HeaderMap,
+    ) -> Answer<Shelf> {
         self.check(namespace, headers)?;
-        self.site.origin.shelf_in(namespace, uid).ok_or_else(|| no_such_job(namespace))
+        self.site.origin.shelf_in(namespace, uid, member).ok_or_else(|| no_such_job(namespace))
     }
+}
+
+/// What a request may narrow itself by.
+#[derive(Deserialize)]
+struct Which {
+    member: Option<u32>,
+    /// The last page of an array's ledger that the reader knows.
+    known: Option<Digest>,
+    /// The object is in the namespace's cache.
+    #[serde(default)]
+    cached: bool,
 }
 
 async fn results(
     State(desk): State<Arc<Desk>>,
     Path((namespace, name)): Path<(Name, String)>,
+    Query(which): Query<Which>,
     headers: HeaderMap,
 ) -> Answer<Json<Results>> {
     desk.check(&namespace, &headers)?;
-    desk.site
-        .origin
-        .results(&namespace, &name)
-        .await
-        .map_err(failed)?
-        .map(Json)
-        .ok_or_else(|| no_such_job(&namespace))
+    let found = users::results(&desk.site, &namespace, &name, which.member).await;
+    found.map_err(failed)?.map(Json).ok_or_else(|| no_such_job(&namespace))
+}
+
+async fn members(
+    State(desk): State<Arc<Desk>>,
+    Path((namespace, name)): Path<(Name, String)>,
+    Query(which): Query<Which>,
+    headers: HeaderMap,
+) -> Answer<Json<(Results, Vec<Member>)>> {
+    desk.check(&namespace, &headers)?;
+    let found = users::members(&desk.site, &namespace, &name, which.known).await;
+    found.map_err(failed)?.map(Json).ok_or_else(|| no_such_job(&namespace))
+}
+
+async fn logs(
+    State(desk): State<Arc<Desk>>,
+    Path((namespace, uid)): Path<(Name, Name)>,
+    Query(which): Query<Which>,
+    headers: HeaderMap,
+) -> Answer<Json<Vec<LogFile>>> {
+    let shelf = desk.shelf((&namespace, &uid, which.member), &headers)?;
+    blocking(move || shelf.logs()).await.map(Json).map_err(failed)
 }
 
 async fn log(
     State(desk): State<Arc<Desk>>,
     Path((namespace, uid, placement, run, offset)): Path<(Name, Name, u32, u32, u64)>,
+    Query(which): Query<Which>,
     headers: HeaderMap,
 ) -> Answer<Vec<u8>> {
-    let path = desk.shelf(&namespace, &uid, &headers)?.log(placement, run);
+    let path = desk.shelf((&namespace, &uid, which.member), &headers)?.log(placement, run);
     blocking(move || disk::read_range(&path, offset, LOG_PAGE)).await.map_err(failed)
 }
 
 async fn object(
     State(desk): State<Arc<Desk>>,
     Path((namespace, uid, kind, digest)): Path<(Name, Name, String, Digest)>,
+    Query(which): Query<Which>,
     headers: HeaderMap,
 ) -> Answer<Vec<u8>> {
-    let store = desk.shelf(&namespace, &uid, &headers)?.store();
-    blocking(move || {
-        if kind == "manifests" { store.stored_manifest(digest) } else { store.stored_chunk(digest) }
-    })
-    .await
-    .map_err(failed)
+    let own = desk.shelf((&namespace, &uid, which.member), &headers)?.store();
+    let store = if which.cached { users::cache(&desk.site, &namespace) } else { own };
+    let read = if kind == "manifests" { Store::stored_manifest } else { Store::stored_chunk };
+    blocking(move || read(&store, digest)).await.map_err(failed)
+}
+
+async fn peek(
+    State(desk): State<Arc<Desk>>,
+    Path((namespace, uid)): Path<(Name, Name)>,
+    Query(which): Query<Which>,
+    headers: HeaderMap,
+) -> Answer<Json<Snapshot>> {
+    desk.check(&namespace, &headers)?;
+    users::peek(&desk.site, (&namespace, &uid), which.member.unwrap_or(0))
+        .await
+        .map(Json)
+        .map_err(failed)
+}
+
+/// Answers with the chunks of a manifest that are missing.
+async fn upload(
+    State(desk): State<Arc<Desk>>,
+    Path((namespace, uid, kind, digest)): Path<(Name, Name, String, Digest)>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer<Json<Vec<Digest>>> {
+    // Nothing is read from a stranger.
+    desk.shelf((&namespace, &uid, None), &headers)?;
+    let (job, stored) =
+        ((&namespace, &uid), to_bytes(body, MAX_OBJECT).await.map_err(failed)?.into());
+    let missing = match &*kind {
+        "manifests" => uploads::manifest(&desk.site, job, digest, stored).await,
+        _ => uploads::chunk(&desk.site, job, digest, stored).await.map(|()| Vec::new()),
+    };
+    missing.map(Json).map_err(failed)
 }

@@ -23,6 +23,8 @@ use tokio::{
 /// Locks are taken in the order of these fields, and none is held across an await.
 pub struct Site {
     pub name: Name,
+    /// The operator's own.
+    pub namespace: String,
     pub settings: Settings,
     pub client: kube::Client,
     pub vault: Vault,
@@ -53,7 +55,7 @@ pub async fn serve(
     let election = Arc::new(Election::new(client.clone(), &namespace, candidate_name(&settings)?));
     let lead = async {
         election.won().await;
-        start(client, vault, settings, election.clone()).await
+        start(client, (namespace, vault), settings, election.clone()).await
     };
     tokio::select! {
         result = election.campaign() => return result,
@@ -81,17 +83,18 @@ fn candidate_name(Settings { store, replica, .. }: &Settings) -> Result<String> 
 /// Everything is read only now, as the leader, so that no earlier leader's work is missed.
 async fn start(
     client: kube::Client,
-    vault: Vault,
+    (namespace, vault): (String, Vault),
     settings: Settings,
     election: Arc<Election>,
 ) -> Result<()> {
     let Identity { authority, era, restoring } = vault.identity_or_new(&settings.site).await?;
     let site = Arc::new(Site {
         name: settings.site.clone(),
-        origin: Origin::new(Archive::open(&settings).await?, restoring),
+        origin: Origin::new(Archive::open(&settings).await?, restoring)?,
         witness: Witness::load(&settings.store, era)?,
         federation: Federation::new(settings.site.clone()),
         guests: Guests::default(),
+        namespace,
         settings,
         client,
         vault,

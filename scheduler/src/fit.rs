@@ -1,6 +1,6 @@
 //! Which of a job's shapes a cluster can run at all.
 
-use crate::{load::Load, nodes::Room, remap};
+use crate::{load::Load, nodes::Room, offers, remap};
 use decent_model::{Ability, JobSpec, Memory, Mpi, Shape};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, time::Duration};
@@ -123,11 +123,16 @@ fn size(spec: &JobSpec, shape: &Shape, load: &Load) -> Size {
     let resources = &spec.resources;
     let cpus_per_task = resources.cpus_per_task.unwrap_or(1);
     let reserved = spec.checkpoint.as_ref().and_then(|policy| policy.memory);
+    let memory = |nodes: u32, tasks: u32| {
+        let cpus = u64::from(tasks.div_ceil(nodes)) * u64::from(cpus_per_task);
+        let by_cpus = resources.memory_per_cpu.map(|each| each.0.saturating_mul(cpus));
+        by_cpus.unwrap_or(resources.memory_per_node.unwrap_or_default().0)
+    };
     let on = |nodes, tasks| Size {
         nodes,
         tasks,
         cpus_per_task,
-        memory: resources.memory_per_node.unwrap_or_default().0 + reserved.unwrap_or_default().0,
+        memory: memory(nodes, tasks) + reserved.unwrap_or_default().0,
         gpus: resources.gpus_per_node.unwrap_or(0),
         walltime: shape.walltime.0.div_f64(load.speed().min(1.0)),
         weight: shape.weight.unwrap_or(1),
@@ -153,8 +158,10 @@ fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
     if let Some(lacking) = Ability::needed(spec, size.nodes).find(|need| !passed.contains(need)) {
         return Some(format!("{lacking} has not passed `decent-agent doctor` there"));
     }
-    let suitable = load.nodes.suitable(size.each());
-    if suitable < size.nodes {
+    if let Some(why) = offers::lacks(load.offers.as_deref(), spec) {
+        return Some(why);
+    }
+    let each = || {
         let mut each = format!("{} CPUs", size.each().cpus);
         if size.memory > 0 {
             each += &format!(", {}Mi of memory", size.memory);
@@ -162,15 +169,20 @@ fn misfit(spec: &JobSpec, size: &Size, load: &Load) -> Option<String> {
         if size.gpus > 0 {
             each += &format!(", {} GPUs", size.gpus);
         }
-        return Some(format!(
-            "the job needs {} nodes with {each} each, and there are {suitable}",
-            size.nodes
-        ));
+        each.extend(spec.resources.gpu_type.iter().map(|name| format!(" of type {name}")));
+        format!("{} nodes with {each} each", size.nodes)
+    };
+    let suitable = load.nodes.suitable(size.each());
+    if suitable < size.nodes {
+        return Some(format!("the job needs {}, and there are {suitable}", each()));
     }
     if let Some(most) = load.limits.max_nodes.filter(|&most| size.nodes > most) {
         return Some(format!("the job needs {} nodes, and the limit is {most}", size.nodes));
     }
-    let longest = load.limits.max_walltime.filter(|longest| size.walltime > longest.0)?;
+    let Some(limits) = load.limits_for(spec, size) else {
+        return Some(format!("no partition that the job may use gives it {}", each()));
+    };
+    let longest = limits.max_walltime.filter(|longest| size.walltime > longest.0)?;
     let uncut = spec.checkpoint.is_none();
     uncut.then(|| format!("the walltime is above the limit of {longest}, and the job has no checkpoints to be cut at"))
 }

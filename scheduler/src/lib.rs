@@ -14,6 +14,7 @@ pub mod fit;
 pub mod interval;
 pub mod load;
 pub mod nodes;
+pub mod offers;
 pub mod piece;
 pub mod plan;
 pub mod planner;

@@ -2,9 +2,11 @@
 
 use crate::{
     board::{Board, Demand, Reservation},
+    fit::Size,
     nodes::Nodes,
+    offers::Offers,
 };
-use decent_model::{Abilities, Limits, is_default};
+use decent_model::{Abilities, JobSpec, Limits, is_default};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -24,12 +26,22 @@ pub struct Load {
     pub speed: Option<u32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub abilities: Arc<Abilities>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offers: Option<Arc<Offers>>,
 }
 
 impl Load {
     /// How many times faster than estimated jobs run here.
     pub fn speed(&self) -> f64 {
         f64::from(self.speed.unwrap_or(100).clamp(10, 10_000)) / 100.0
+    }
+
+    /// The limits on a job of this size, in the most generous partition that can hold it.
+    pub fn limits_for(&self, spec: &JobSpec, size: &Size) -> Option<Limits> {
+        let Some(offers) = &self.offers else { return Some(self.limits) };
+        let all = offers.partitions_for(spec, size).map(|partition| partition.limits);
+        let best = all.max_by_key(|limits| (limits.max_walltime.is_none(), limits.max_walltime))?;
+        Some(best.and(self.limits))
     }
 
     pub fn board(&self) -> Board {

@@ -33,7 +33,8 @@ pub struct Plan {
 pub struct Choices<'a> {
     spec: &'a JobSpec,
     past: Past,
-    limits: Limits,
+    /// For each size.
+    limits: Vec<Limits>,
     pub sizes: Vec<Size>,
     pub demands: Arc<[Demand]>,
 }
@@ -56,15 +57,12 @@ impl<'a> Choices<'a> {
             None => fit::sizes(spec, load)?,
         };
         sizes.sort_by_key(|size| (size.nodes, size.tasks));
+        let limits: Vec<Limits> =
+            sizes.iter().map(|size| load.limits_for(spec, size).unwrap_or(load.limits)).collect();
         let demand =
-            |size: &Size| demand(size, piece::cut(spec, size, load.limits, past).limit, past);
-        Ok(Self {
-            spec,
-            past,
-            limits: load.limits,
-            demands: sizes.iter().map(demand).collect(),
-            sizes,
-        })
+            |(size, &limits)| demand(size, piece::cut(spec, size, limits, past).limit, past);
+        let demands = sizes.iter().zip(&limits).map(demand).collect();
+        Ok(Self { spec, past, limits, demands, sizes })
     }
 
     /// What stopping the job would cost, if its checkpoints allow it.
@@ -100,7 +98,7 @@ impl<'a> Choices<'a> {
             Turn::StartFor(seconds) => Some(Span::secs(seconds)),
             _ => None,
         };
-        let limits = self.limits.and(Limits { max_walltime, max_nodes: None });
+        let limits = self.limits[chosen].and(Limits { max_walltime, max_nodes: None });
         piece::cut(self.spec, &self.sizes[chosen], limits, self.past)
     }
 

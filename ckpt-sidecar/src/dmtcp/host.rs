@@ -183,7 +183,7 @@ impl Host {
         anchor.link("work", &layout.work_dir.canonicalize().at(&layout.work_dir)?)?;
         anchor.link(PLUGIN, &plugin)?;
 
-        ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh"]
+        ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh", "bin/srun"]
             .iter()
             .try_for_each(|name| anchor.link(name, &me))?;
 

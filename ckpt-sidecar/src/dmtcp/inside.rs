@@ -1,14 +1,14 @@
-//! The first process of a job under DMTCP, and the first steps of each MPI rank.
+//! The first process of a job under DMTCP, and the first steps of each of MANA's ranks.
 
 use super::{
     anchor::Layout,
-    remote::{self, Request},
+    requests::{self, Request},
     tools,
 };
+use crate::step;
 use anyhow::{Context, Result};
-use decent_model::Mpi;
 use decent_store::disk;
-use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+use std::{ffi::OsString, process::Command};
 
 /// Names the job's TMPDIR, which lies in its work directory so that it is saved too.
 pub const TEMPORARY_VARIABLE: &str = "DECENT_TMPDIR";
@@ -19,64 +19,45 @@ const KEEP_LOW_DESCRIPTORS: &str = r#"[[ $PMI_FD =~ ^[0-9]+$ ]] && eval "exec 25
 for n in {3..255}; do [[ -e /proc/$$/fd/$n ]] || eval "exec $n<\"\$0\""; done
 exec "$@""#;
 
-fn command(words: &[OsString]) -> Result<Command> {
-    let (program, arguments) = words.split_first().context("there is no program to run")?;
-    let mut command = Command::new(program);
-    command.args(arguments);
-    Ok(command)
-}
-
 /// DMTCP ends processes with codes of its own, 0 among them, so only this record says that the job
 /// has exited.
 pub fn keep(words: &[OsString]) -> Result<()> {
     let temporary = std::env::var_os(TEMPORARY_VARIABLE);
     temporary.iter().try_for_each(|dir| disk::private_dir(dir.as_ref()))?;
-    let status = command(words)?
+    let status = step::command(words)?
         .envs(temporary.iter().map(|dir| ("TMPDIR", dir)))
         .status()
         .inspect_err(|error| eprintln!("decent-ckpt: cannot run {:?}: {error}", words[0]));
     // It is no part of the outputs. What cannot be removed does no harm there.
     temporary.iter().for_each(|dir| drop(std::fs::remove_dir_all(dir)));
-    remote::file(&Request::Exit(status.map_or(127, crate::exit_code))).map(drop)
+    requests::file(&Request::Exit(status.map_or(127, crate::exit_code))).map(drop)
 }
 
-pub fn rank(words: &[OsString]) -> Result<()> {
+/// MANA loads the program itself, over a fresh MPI that is never saved.
+pub fn mana_rank(words: &[OsString]) -> Result<()> {
     let (anchor, layout) = Layout::find()?;
-    let mut rank = command(words)?;
-    if layout.mpi == Some(Mpi::Mana) {
-        // MANA loads the program itself, over a fresh MPI that is never saved.
-        // It finds its libraries by cutting just this end off its own path.
-        let lower_half = layout.tools.program("../bin/lower-half");
-        if layout.restarts {
-            rank = Command::new("bash");
-            rank.args(["-c", KEEP_LOW_DESCRIPTORS]).arg(anchor.join("mana"));
-            rank.args(tools::quietly(&anchor, lower_half));
-            rank.arg("--restore")
-                .args(tools::restart_options(&layout))
-                .arg("--restartdir")
-                .arg(anchor.images(0));
-        } else {
-            let program = super::mpi::on_path(&words[0])
-                .next()
-                .with_context(|| format!("{:?} is not on PATH", words[0]))?;
-            rank = Command::new(layout.tools.program("dmtcp_launch"));
-            rank.args(tools::launch_options(&anchor, &layout))
-                .arg(lower_half)
-                .arg(program)
-                .args(&words[1..]);
-        }
-        tools::settle_environment(&mut rank, &anchor, 0);
-        // UCX's hooks on memory would call themselves for ever.
-        rank.env("MANA_QUIET", "1").env("UCX_MEM_EVENTS", "no");
+    // It finds its libraries by cutting just this end off its own path.
+    let lower_half = layout.tools.program("../bin/lower-half");
+    let mut rank;
+    if layout.restarts {
+        rank = Command::new("bash");
+        rank.args(["-c", KEEP_LOW_DESCRIPTORS]).arg(anchor.join("mana"));
+        rank.args(tools::quietly(&anchor, lower_half));
+        rank.arg("--restore")
+            .args(tools::restart_options(&layout))
+            .arg("--restartdir")
+            .arg(anchor.images(0));
     } else {
-        // The script asked for srun, and its programs may look for what that sets.
-        let given = |names: [&str; 2]| names.into_iter().find_map(std::env::var_os);
-        let variables = [
-            ("SLURM_PROCID", given(["OMPI_COMM_WORLD_RANK", "PMI_RANK"])),
-            ("SLURM_NTASKS", given(["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])),
-            ("SLURM_LOCALID", given(["OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"])),
-        ];
-        rank.envs(variables.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        let (name, arguments) = words.split_first().context("there is no program to run")?;
+        let program =
+            super::mpi::on_path(name).next().with_context(|| format!("{name:?} is not on PATH"))?;
+        rank = Command::new(layout.tools.program("dmtcp_launch"));
+        rank.args(tools::launch_options(&anchor, &layout))
+            .arg(lower_half)
+            .arg(program)
+            .args(arguments);
     }
-    Err(rank.exec()).with_context(|| format!("cannot run {:?}", rank.get_program()))
+    tools::settle_environment(&mut rank, &anchor, 0);
+    // UCX's hooks on memory would call themselves for ever.
+    step::become_program(rank.env("MANA_QUIET", "1").env("UCX_MEM_EVENTS", "no"))
 }

@@ -8,23 +8,22 @@
 //!
 //! The sidecar's part is a [`session`], and each node supervisor's is its [`host`]. Both stay outside
 //! DMTCP. The job's processes reach the coordinator through the [`front`], and find all that changes
-//! between attempts in their node's [`anchor`]. [`launchers`], [`remote`] and [`inside`] run under
+//! between attempts in their node's [`anchor`]. [`launchers`], [`requests`] and [`inside`] run under
 //! DMTCP, and are saved with the job.
 
 pub mod anchor;
-mod front;
+pub mod front;
 pub mod host;
 pub mod inside;
 pub mod inspect;
 pub mod launchers;
 pub mod mpi;
 pub mod platform;
-pub mod remote;
+pub mod requests;
 pub mod session;
-mod srun;
 pub mod tools;
 
 /// DMTCP exits with this when it fails. Its own default is too common among programs.
 pub const FAILURE_CODE: i32 = 213;
 /// Holds the number of the group that a process belongs to.
-const GROUP_VARIABLE: &str = "DECENT_GROUP";
+pub const GROUP_VARIABLE: &str = "DECENT_GROUP";

@@ -1,15 +1,13 @@
 //! The settings under which Open MPI and MPICH can be saved and moved. Their defaults crash.
 
 use super::anchor::{Anchor, Layout};
+use crate::allocation::{self, NODE_FILE};
 use std::{
     ffi::OsStr,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
-
-/// The job's first nodes by their first names, with a line for each task.
-pub const NODE_FILE: &str = "nodefile";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavour {
@@ -36,12 +34,9 @@ pub fn host_files(layout: &Layout) -> [(&'static str, String); 3] {
         flavour.list(layout.nodes().into_iter().map(|(_, host, tasks)| (host, tasks)))
     };
     let total: u32 = layout.groups.iter().map(|group| group.tasks).sum();
-    let count = layout.groups.len() as u32;
-    let lines = |(at, group): (u32, &super::anchor::Group)| {
-        format!("{}\n", group.name).repeat((total / count + u32::from(at < total % count)) as usize)
-    };
+    let first_names: Vec<&str> = layout.groups.iter().map(|group| &*group.name).collect();
     [
-        (NODE_FILE, (0..).zip(&layout.groups).map(lines).collect()),
+        (NODE_FILE, allocation::listing(total, &first_names)),
         (Flavour::OpenMpi.host_file(), listed(Flavour::OpenMpi)),
         (Flavour::Mpich.host_file(), listed(Flavour::Mpich)),
     ]

@@ -6,10 +6,15 @@ use super::{
     front::{self, Way},
     host::{BRIEFING_FILE, Briefing},
     inspect::Open,
-    mpi::NODE_FILE,
     tools::{self, Tools},
 };
-use crate::{attempt::Failure, launch, scratch::Scratch, talk::NodeId};
+use crate::{
+    allocation::{self, NODE_FILE},
+    attempt::Failure,
+    launch,
+    scratch::Scratch,
+    talk::NodeId,
+};
 use anyhow::{Context, Result, bail, ensure};
 use decent_model::{Digest, Ending, Groups, Memory, Mpi, Platform};
 use decent_protocol::spool::RunSpec;
@@ -176,14 +181,15 @@ impl Session {
         command
             .env("DECENT_BIN", anchor.join("bin"))
             .env("DECENT_NODEFILE", anchor.join(NODE_FILE));
-        if std::env::var_os("PBS_NODEFILE").is_some() {
+        let is_given = spec.env.iter().any(|variable| variable.0 == "PBS_NODEFILE");
+        if is_given || std::env::var_os("PBS_NODEFILE").is_some() {
             command.env("PBS_NODEFILE", anchor.join(NODE_FILE));
         }
         if self.is_mana() {
             command
                 .args(["bash", "-c", r#"exec $DECENT_MPIRUN "$@""#, "decent"])
                 .arg(anchor.sidecar())
-                .args(["rank", "--"]);
+                .args(["mana-rank", "--"]);
             // The other ranks would wait for ever for one that has died.
             command.args(launch::program(dir, spec)).env("SLURM_KILL_BAD_EXIT", "1");
         } else if layout.restarts {
@@ -317,10 +323,9 @@ impl Notes {
 
 /// A new job has a group on each node.
 fn spread(tasks: u32, names: &[&str]) -> Vec<Group> {
-    let count = names.len() as u32;
     let group = |(at, name): (usize, &&str)| Group {
         name: (*name).into(),
-        tasks: tasks / count + u32::from((at as u32) < tasks % count),
+        tasks: allocation::share(tasks, names.len(), at),
         with: at,
         host: (*name).into(),
     };

@@ -10,7 +10,7 @@ use crate::{
         anchor::Anchor,
         host::{Chore, Progress, SHARED_IMAGES},
         inspect::Open,
-        remote::{REQUESTS, Request},
+        requests::{REQUESTS, Request},
         session::Session,
         tools::DMTCP_LOG,
     },

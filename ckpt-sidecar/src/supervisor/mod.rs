@@ -6,7 +6,7 @@ mod stopping;
 
 use crate::{
     attempt::setup_failed, commit::Requests, crew::Crew, dmtcp::anchor::Anchor, exit_code, launch,
-    now, processes::Family, saver::Saver, spool::Spool, talk::Action,
+    now, processes::Family, saver::Saver, spool::Spool, talk::Action, transcript::Transcript,
 };
 use anyhow::{Context, Result, anyhow};
 use decent_model::{CheckpointPolicy, Name};
@@ -49,6 +49,7 @@ pub struct Supervisor<'a> {
     anchor: Option<Anchor>,
     engine: Option<memory::Engine>,
     commits: Requests,
+    transcript: Option<Transcript>,
     events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
     facts: Facts,
     crew_lost: bool,
@@ -85,8 +86,7 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     /// The allocation `began` a while ago.
     pub fn new(
-        dir: &'a Path,
-        spec: &'a RunSpec,
+        (dir, spec, hosts): (&'a Path, &'a RunSpec, &[String]),
         began: Moment,
         spool: Spool,
         events: (mpsc::Sender<Event>, mpsc::Receiver<Event>),
@@ -104,11 +104,17 @@ impl<'a> Supervisor<'a> {
             spec,
             policy: spec.job.checkpoint.clone().unwrap_or_default(),
             commits: Requests::listen(dir, events.0.clone())?,
-            crew: Crew::start(dir, spec, anchor.as_ref(), spool.clone(), events.0.clone())?,
+            crew: Crew::start(
+                (dir, spec, hosts),
+                anchor.as_ref(),
+                spool.clone(),
+                events.0.clone(),
+            )?,
             spool,
             saver: Saver::new(dir, spec),
             anchor,
             engine: None,
+            transcript: None,
             events,
             facts: Facts { was_paused: began.until(now()) > piece::SLOW_START, ..Facts::default() },
             crew_lost: false,
@@ -148,6 +154,7 @@ impl<'a> Supervisor<'a> {
             return Ok(());
         }
         let manifest = self.saver.restore()?;
+        self.transcript = Transcript::begin(self.dir, self.spec)?;
         if let Some(anchor) = self.anchor.clone() {
             return self.live_under_dmtcp(anchor, manifest);
         }
@@ -166,6 +173,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn start(&mut self, command: &mut Command) -> Result<()> {
+        self.transcript.iter().try_for_each(|transcript| transcript.attach(command))?;
         let child = command.spawn();
         let mut child = child
             .with_context(|| format!("cannot start bash in {}", self.spec.work_dir.display()))?;
@@ -215,6 +223,9 @@ impl<'a> Supervisor<'a> {
         let answer = self.spool.answer();
         self.facts.dismissed = answer.stop;
         self.warning = self.warning.or(answer.preempted.then_some(stopping::Warning::Notice));
+        if self.crew.has_silent_node() {
+            self.crew.order(Action::RollCall);
+        }
         self.facts.missing_nodes = self.crew.missing();
         if let Some(counted) = self.counted.map(|since| since.until(now())) {
             self.counted = Some(now());

@@ -54,7 +54,7 @@ impl Selection {
 pub struct Known(HashMap<PathBuf, (Vec<Part>, Option<Stamp>)>);
 
 /// One chunk of a large file, and its length.
-pub(crate) type Part = (Digest, u32);
+pub type Part = (Digest, u32);
 
 /// Of a file that shares no chunk.
 pub(crate) fn parts(manifest: &Manifest, entry: &Entry) -> Option<Vec<Part>> {

@@ -45,6 +45,12 @@ pub fn has_room(dir: &Path, bytes: u64) -> bool {
         && (is_memory(dir) || !matches!(claim(), Err(Errno::DQUOT | Errno::NOSPC)))
 }
 
+/// The time since it was last written, or none if that cannot be told.
+pub fn age(path: &Path) -> std::time::Duration {
+    let modified = path.metadata().and_then(|file| file.modified());
+    modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+}
+
 pub fn sync_dir(path: &Path) -> Result<()> {
     File::open(path).and_then(|dir| dir.sync_all()).at(path)
 }

@@ -87,7 +87,11 @@ fn blocks_of(store: &Store, last: &Manifest) -> Result<HashMap<Hash, Extent>> {
     let Some(entry) = last.entries.iter().find(|entry| entry.path == Path::new(INDEX)) else {
         return Ok(HashMap::new());
     };
-    let index = Restorer::new(last, |chunk| store.stored_chunk(chunk)).read(entry)?;
+    let mut index = Vec::<u8>::new();
+    Restorer::new(last, |chunk| store.stored_chunk(chunk)).read(entry, |bytes| {
+        index.extend(bytes);
+        Ok(())
+    })?;
     let blocks = || {
         index.as_chunks::<RECORD>().0.iter().filter_map(|record| {
             let [chunk, start, length] = [16, 20, 24].map(|at| number::<4>(record, at) as u32);

@@ -3,6 +3,7 @@
 //! A [`Manifest`] lists files as extents of chunks. A [`Store`] holds compressed chunks and
 //! manifests under their hashes, and a manifest only once it holds all of its chunks.
 
+mod assembly;
 mod capture;
 mod chunk;
 pub mod disk;
@@ -14,12 +15,13 @@ mod restore;
 mod snapshot;
 mod writer;
 
-pub use capture::{Capture, Known, Selection};
-pub use manifest::{Entry, Extent, Kind, Manifest};
+pub use assembly::Assembly;
+pub use capture::{Capture, Known, Part, Selection};
+pub use manifest::{CHUNK, Entry, Extent, Kind, Manifest};
 pub use objects::{MAX_OBJECT, Store};
 pub use place::{Place, Quota};
 pub use restore::{Clash, Restorer};
-pub use snapshot::{Stamp, stamps};
+pub use snapshot::{ITEM, Stamp, stamps};
 
 use decent_model::Digest;
 use std::path::{Path, PathBuf};
@@ -32,6 +34,10 @@ pub enum Error {
     Damaged(Digest),
     #[error("the list of files is not usable: {0}")]
     BadManifest(String),
+    #[error("two things would lie at {0}")]
+    Clash(PathBuf),
+    #[error("{0} is a link that leads out of its folder")]
+    Escapes(PathBuf),
     #[error("{0}")]
     Fetch(String),
     #[error("the {whose} store has reached its quota of {mebibytes}Mi")]

@@ -11,7 +11,7 @@ use std::{
 
 const FORMAT: u32 = 1;
 /// The most bytes of file data in one chunk.
-pub(crate) const CHUNK: usize = 4 << 20;
+pub const CHUNK: usize = 4 << 20;
 /// Room for about a million files.
 pub(crate) const MAX_MANIFEST: usize = 256 << 20;
 
@@ -83,7 +83,7 @@ impl Manifest {
         Ok(manifest)
     }
 
-    fn check(&self) -> std::result::Result<(), String> {
+    pub(crate) fn check(&self) -> std::result::Result<(), String> {
         if self.format != FORMAT {
             return Err(format!(
                 "it has format {}, and this release reads format {FORMAT}",
@@ -121,7 +121,7 @@ impl Manifest {
         self.entries.iter().map(Entry::size).sum()
     }
 
-    pub(crate) fn summary(&self, manifest: Digest) -> Snapshot {
+    pub fn summary(&self, manifest: Digest) -> Snapshot {
         let files = self.entries.iter().filter(|entry| !matches!(entry.kind, Kind::Dir { .. }));
         Snapshot {
             manifest,

@@ -8,12 +8,7 @@ use crate::{
     place::Directory,
 };
 use decent_model::Digest;
-use std::{
-    collections::HashSet,
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{cell::RefCell, collections::HashSet, fs, path::PathBuf, sync::Arc};
 
 /// The largest chunk or manifest, compressed.
 pub const MAX_OBJECT: usize = 32 << 20;
@@ -63,6 +58,10 @@ impl Store {
         self.place.get(&digest.to_string())
     }
 
+    pub fn chunk(&self, digest: Digest) -> Result<Vec<u8>> {
+        chunk::unpack(digest, &self.stored_chunk(digest)?, CHUNK)
+    }
+
     pub fn stored_manifest(&self, digest: Digest) -> Result<Vec<u8>> {
         self.place.get(&manifest_name(digest))
     }
@@ -78,7 +77,8 @@ impl Store {
 
     /// Takes a chunk from elsewhere, if it matches its hash.
     pub fn admit_chunk(&self, digest: Digest, stored: &[u8]) -> Result<()> {
-        chunk::unpack(digest, stored, CHUNK)?;
+        thread_local!(static UNPACKER: RefCell<chunk::Unpacker> = RefCell::default());
+        UNPACKER.with_borrow_mut(|it| it.unpack(digest, stored, CHUNK).map(drop))?;
         self.write(&digest.to_string(), stored, Outlives::PowerCutLater)
     }
 
@@ -93,8 +93,20 @@ impl Store {
     }
 
     fn lacks(&self, manifest: &Manifest) -> Result<Vec<Digest>> {
-        let held = self.held()?;
-        Ok(manifest.chunks().into_iter().filter(|chunk| !held.contains(chunk)).collect())
+        let chunks = manifest.chunks();
+        // A cache may hold very many more.
+        let held = (chunks.len() > 16).then(|| self.held()).transpose()?;
+        let has = |chunk| {
+            held.as_ref().map_or_else(|| self.has_chunk(chunk), |it| Ok(it.contains(&chunk)))
+        };
+        chunks
+            .into_iter()
+            .filter_map(|it| has(it).map(|has| (!has).then_some(it)).transpose())
+            .collect()
+    }
+
+    pub fn has_chunk(&self, digest: Digest) -> Result<bool> {
+        self.place.has(&digest.to_string())
     }
 
     /// Whether a snapshot and all of its chunks are here. Their contents are not checked.
@@ -106,9 +118,10 @@ impl Store {
         self.write(&manifest_name(digest), stored, Outlives::PowerCut)
     }
 
-    pub(crate) fn add_chunk(&self, raw: &[u8]) -> Result<Digest> {
+    /// At most [`CHUNK`] bytes.
+    pub fn add_chunk(&self, raw: &[u8]) -> Result<Digest> {
         let digest = Digest::of(raw);
-        if !self.place.has(&digest.to_string())? {
+        if !self.has_chunk(digest)? {
             let stored = chunk::pack(raw).at(self.place.path())?;
             self.write(&digest.to_string(), &stored, Outlives::PowerCutLater)?;
         }
@@ -134,24 +147,28 @@ impl Store {
     /// Copies a snapshot from another store.
     pub fn copy_from(&self, other: &Store, digest: Digest) -> Result<()> {
         let stored = other.stored_manifest(digest)?;
-        for chunk in self.admit_manifest(digest, &stored)? {
-            self.admit_chunk(chunk, &other.stored_chunk(chunk)?)?;
-        }
+        let missing = self.lacks(&Manifest::decode(digest, &stored)?)?;
+        missing.into_iter().try_for_each(|chunk| self.take_chunk(other, chunk))?;
         self.seal(digest, &stored)
     }
 
-    /// The same between two directories, but by hard links where they can be made. A chunk's file
-    /// is never changed, so neither store can spoil the other.
-    pub fn link_from(&self, other: &Path, digest: Digest) -> Result<()> {
-        let (source, dir) = (Store::new(other), self.place.path());
-        disk::private_dir(dir)?;
-        for chunk in self.lacks(&source.manifest(digest)?)? {
-            let name = chunk.to_string();
-            // What fails here is copied below.
-            let _ = fs::hard_link(other.join(&name), dir.join(&name));
+    /// By a hard link where one can be made. A chunk's file is never changed, so neither store can
+    /// spoil the other.
+    pub(crate) fn take_chunk(&self, other: &Store, chunk: Digest) -> Result<()> {
+        if self.has_chunk(chunk)? {
+            return Ok(());
         }
-        self.quota.iter().try_for_each(|quota| quota.recount(&*self.place))?;
-        self.copy_from(&source, digest)
+        if self.place.is_directory() && other.place.is_directory() {
+            disk::private_dir(self.place.path())?;
+            let [from, to] = [other, self].map(|store| store.place.path().join(chunk.to_string()));
+            self.account()?;
+            if fs::hard_link(&from, &to).is_ok() {
+                let bytes = to.metadata().at(&to)?.len();
+                self.quota.iter().for_each(|quota| quota.add(&*self.place, bytes));
+                return Ok(());
+            }
+        }
+        self.admit_chunk(chunk, &other.stored_chunk(chunk)?)
     }
 
     /// Removes a chunk if it does not match its hash, so that it is stored or sent again. True if it

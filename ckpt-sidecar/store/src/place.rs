@@ -15,6 +15,10 @@ use std::{
 pub trait Place: Send + Sync {
     /// Names the place in messages, and to a [`Quota`].
     fn path(&self) -> &Path;
+    /// Whether that path is a directory, with a file for each object.
+    fn is_directory(&self) -> bool {
+        false
+    }
     fn get(&self, name: &str) -> Result<Vec<u8>>;
     fn has(&self, name: &str) -> Result<bool>;
     fn put(&self, name: &str, bytes: &[u8], outlives: Outlives) -> Result<()>;
@@ -30,6 +34,10 @@ pub(crate) struct Directory(pub PathBuf);
 impl Place for Directory {
     fn path(&self) -> &Path {
         &self.0
+    }
+
+    fn is_directory(&self) -> bool {
+        true
     }
 
     fn get(&self, name: &str) -> Result<Vec<u8>> {
@@ -90,6 +98,13 @@ impl Quota {
     pub(crate) fn count_once(&self, place: &dyn Place) -> Result<()> {
         let known = self.used().1.contains_key(place.path());
         if known { Ok(()) } else { self.recount(place) }
+    }
+
+    /// Counts what is never refused, since it takes no new room.
+    pub(crate) fn add(&self, place: &dyn Place, bytes: u64) {
+        let (total, each) = &mut *self.used();
+        *total += bytes;
+        *each.entry(place.path().into()).or_default() += bytes;
     }
 
     pub(crate) fn charge(&self, place: &dyn Place, bytes: u64) -> Result<()> {

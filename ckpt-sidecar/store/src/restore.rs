@@ -49,12 +49,10 @@ impl<'a, F: Fn(Digest) -> Result<Vec<u8>> + Sync> Restorer<'a, F> {
         self.passed.extend(files.map(|entry| entry.path.as_path()).filter(|path| !wanted(path)));
     }
 
-    pub(crate) fn read(&mut self, entry: &Entry) -> Result<Vec<u8>> {
-        let (mut all, Kind::File { extents, .. }) = (Vec::new(), &entry.kind) else {
-            return Ok(Vec::new());
-        };
-        extents.iter().try_for_each(|&extent| self.bytes(extent).map(|bytes| all.extend(bytes)))?;
-        Ok(all)
+    /// Hands a file's bytes to `take`, in order.
+    pub fn read(&mut self, entry: &Entry, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let Kind::File { extents, .. } = &entry.kind else { return Ok(()) };
+        extents.iter().try_for_each(|&extent| take(self.bytes(extent)?))
     }
 
     /// Takes the files that only grow from the directory `from` of an earlier attempt, and cuts them

@@ -12,6 +12,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The top entry of a snapshot of one file or folder.
+pub const ITEM: &str = "item";
+
 impl Store {
     /// Saves what [`Capture::list`] finds, in one go.
     pub fn snapshot(
@@ -24,6 +27,37 @@ impl Store {
 
     pub fn seal_snapshot(&self, manifest: &Manifest) -> Result<Snapshot> {
         Ok(manifest.summary(self.add_manifest(manifest)?))
+    }
+
+    /// Saves one file or folder as [`ITEM`]. Times and owners' modes are left out, so that every copy
+    /// of it gives the same snapshot.
+    pub fn snapshot_item(&self, path: &Path) -> Result<Snapshot> {
+        let (top, mut writer) = (path.canonicalize().at(path)?, Writer::new(self));
+        let below = top.is_dir().then(|| walk(&top)).into_iter().flatten();
+        for found in
+            [top.metadata().at(path).map(|it| (PathBuf::new(), it))].into_iter().chain(below)
+        {
+            let (inner, metadata) = found?;
+            let [full, path] = [&*top, Path::new(ITEM)]
+                .map(|dir| PathBuf::from_iter(dir.join(&inner).components()));
+            let kind = if metadata.is_dir() {
+                Kind::Dir { mode: 0o755 }
+            } else if metadata.is_symlink() {
+                // By where it really leads, so that no chain of links can leave the folder elsewhere.
+                let target = full.canonicalize().at(&full)?;
+                Kind::Link(
+                    Some(movable(target, &inner, &top))
+                        .filter(|it| it.is_relative())
+                        .ok_or(Error::Escapes(full))?,
+                )
+            } else {
+                let mode = if metadata.mode() & 0o100 == 0 { 0o644 } else { 0o755 };
+                writer.file((path, mode, 0), Vec::new(), open(&full)?, metadata.len())?;
+                continue;
+            };
+            writer.manifest.entries.push(Entry { path, kind });
+        }
+        self.seal_snapshot(&writer.finish()?)
     }
 
     /// Saves files given as paths and contents. The same files always give the same snapshot.
@@ -60,7 +94,8 @@ pub(crate) fn open(path: &Path) -> Result<File> {
 
 /// A link to something in the directory must lead to it wherever the directory is restored.
 pub(crate) fn movable(target: PathBuf, link: &Path, dir: &Path) -> PathBuf {
-    let Ok(inside) = target.strip_prefix(dir) else { return target };
+    let real = || target.strip_prefix(dir.canonicalize().ok()?).ok();
+    let Some(inside) = target.strip_prefix(dir).ok().or_else(real) else { return target };
     let up = link.components().skip(1).map(|_| Path::new(".."));
     Some(up.chain([inside]).collect::<PathBuf>())
         .filter(|path| path != Path::new(""))

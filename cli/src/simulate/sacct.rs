@@ -2,7 +2,7 @@
 
 use super::log::{Log, MAX_SECONDS, Record, lines, quoted};
 use anyhow::{Context, Result, ensure};
-use decent_model::clock_seconds;
+use decent_syntax::units::slurm_time;
 
 const EXPORT: &str =
     "export it with `sacct -aXP -S 2026-01-01 -o JobIDRaw,Submit,Start,End,Timelimit,NCPUS`";
@@ -15,7 +15,7 @@ type Sources = &'static [(&'static str, Reader)];
 
 const COUNT: Reader = (count, "a number");
 const TIME: Reader = (time, "a time such as 2026-03-01T14:30:00");
-const SPAN: Reader = (clock_seconds, "a duration");
+const SPAN: Reader = (|text| slurm_time(text).filter(|_| text.contains(':')), "a duration");
 
 const ID: Sources = &[("JobID", (id, "a job's id")), ("JobIDRaw", (id, "a job's id"))];
 const SUBMIT: Sources = &[("Submit", TIME)];

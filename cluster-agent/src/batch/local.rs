@@ -5,11 +5,12 @@ use super::{Backend, Hints, Listed, Partition, Submission, Survey};
 use crate::{layout::Layout, submission::SIDECAR_LOG};
 use anyhow::Result;
 use decent_link::{blocking, lock, now};
-use decent_model::Profile;
+use decent_model::{Limits, Profile, System};
 use decent_protocol::hosted::{BatchState, Done};
 use decent_scheduler::{
     fit::Size,
     nodes::{NodeGroup, Room},
+    offers,
     plan::Plan,
 };
 use decent_store::disk::{self, Outlives};
@@ -226,7 +227,14 @@ impl Host {
             ..Listed::default()
         });
         let nodes = self.free().into_iter().map(|free| NodeGroup { count: 1, free, ..self.node });
+        let kind =
+            offers::Kind { count: self.node.count, whole: self.node.whole, gpu_types: [].into() };
         Partition {
+            pools: vec![offers::Partition {
+                name: "local".into(),
+                limits: Limits::default(),
+                kinds: vec![kind],
+            }],
             nodes: nodes.collect(),
             jobs: queued.chain(running).collect(),
             ..Partition::default()
@@ -235,6 +243,10 @@ impl Host {
 }
 
 impl Backend for Local {
+    fn system(&self) -> System {
+        System::Local
+    }
+
     fn submit<'a>(&'a self, submission: Submission, _: &'a Profile) -> BoxFuture<'a, Result<Done>> {
         let enqueue = |host: &mut Host| {
             host.last_id += 1;
@@ -284,12 +296,6 @@ impl Backend for Local {
     }
 
     fn hints(&self, _: &Size) -> Hints {
-        Hints {
-            launcher: "mpirun -n {tasks}",
-            on_each_node: Vec::new(),
-            list_nodes: "hostname",
-            still_allocated: None,
-            env: Vec::new(),
-        }
+        Hints { launcher: "mpirun -n {tasks}", ..Hints::default() }
     }
 }

@@ -1,29 +1,38 @@
 //! What the agent needs of a batch system. Jobs are known by a name that is never used twice.
 
-mod hostlist;
+mod command;
 mod local;
+mod pbs;
+mod pbs_output;
+mod pools;
 mod slurm;
 mod slurm_output;
 
 pub use local::Local;
+pub use pbs::Pbs;
 pub use slurm::Slurm;
 
 use anyhow::Result;
-use decent_model::{Limits, Profile};
+use decent_model::{JobSpec, Limits, Passed, Profile, System};
 use decent_protocol::hosted::{BatchState, Done};
 use decent_scheduler::{
     fit::Size,
     nodes::{NodeGroup, Room},
+    offers::{self, Offers},
     plan::Plan,
 };
 use futures::future::BoxFuture;
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     path::PathBuf,
     time::Duration,
 };
 
+/// The seconds that a job without a time limit is taken to have left.
+const UNLIMITED: u64 = 7 * 86_400;
+
 pub trait Backend: Send + Sync {
+    fn system(&self) -> System;
     /// Queues `SIDECAR VERB DIR`. An error means that it may or may not have been queued.
     fn submit<'a>(
         &'a self,
@@ -49,6 +58,67 @@ pub struct Submission {
     /// Every node has the same number of tasks, at any size that the job may be given.
     pub even: bool,
     pub limit: Duration,
+    /// Those that can hold it, in the profile's order. With none, the cluster's default.
+    pub partitions: Vec<String>,
+    /// The batch system's `KEY=VALUE` for its type of GPU.
+    pub gpu: Option<String>,
+    /// By the names of [`Passed`].
+    pub options: BTreeMap<String, String>,
+}
+
+impl Submission {
+    /// For `decent-ckpt run`. `offers` are the cluster's, as last surveyed.
+    pub fn of(
+        (name, dir, sidecar): (String, PathBuf, PathBuf),
+        spec: &JobSpec,
+        plan: &Plan,
+        offers: &Offers,
+    ) -> Self {
+        let (size, limit) = (plan.size, plan.piece.limit);
+        let lasts =
+            |it: &&offers::Partition| it.limits.max_walltime.is_none_or(|most| limit <= most.0);
+        let mut roomy: Vec<_> = offers.partitions_for(spec, &size).filter(lasts).collect();
+        let gpu = roomy.first().and_then(|first| first.gpu_selector(spec, &size));
+        roomy.retain(|it| it.gpu_selector(spec, &size) == gpu);
+        // The cluster has changed since the plan. Its own refusal will say how.
+        if roomy.is_empty() {
+            roomy.extend(offers.partitions.first());
+        }
+        let partitions = roomy.iter().map(|it| it.name.clone()).collect();
+        let options = spec.batch.as_ref().map(|batch| batch.options.clone()).unwrap_or_default();
+        let (even, gpu) = (size.is_even_like_all(spec), gpu.map(String::from));
+        Self { name, dir, sidecar, verb: "run", size, even, limit, partitions, gpu, options }
+    }
+
+    /// The job's options and the profile's, as arguments. Where both have one, the profile's wins.
+    fn passed(&self, system: System, profile: &Profile) -> Vec<String> {
+        let mut options = self.options.clone();
+        let set = [("account", &profile.account), ("qos", &profile.qos)];
+        options.extend(
+            set.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?))),
+        );
+        let known = options
+            .iter()
+            .filter_map(|(name, value)| Some(Passed::named(name)?.words(system, value)));
+        known.flatten().chain(profile.submit_options.iter().cloned()).collect()
+    }
+}
+
+/// What came of a resize. `found` is whether the job still waits and the outline of its plan now, to
+/// compare with the old and the new.
+fn resized(
+    found: Option<(bool, [u64; 3])>,
+    complaint: Option<String>,
+    [old, new]: [[u64; 3]; 2],
+) -> Done {
+    match (found, complaint) {
+        (Some((_, now)), _) if now == new => Done::Resized,
+        // A request that timed out may yet be carried out.
+        (_, Some(words)) if command::is_passing(&words) => Done::Failed(words),
+        (Some((_, now)), _) if now != old => Done::Misshapen,
+        (Some((true, _)), Some(words)) => Done::Refused(words),
+        _ => Done::Ok,
+    }
 }
 
 pub struct Survey {
@@ -58,8 +128,10 @@ pub struct Survey {
     pub partition: Result<Partition, String>,
 }
 
+/// All the profile's partitions, taken together.
 #[derive(Debug, Default)]
 pub struct Partition {
+    pub pools: Vec<offers::Partition>,
     /// One for each node, with no `until`.
     pub nodes: Vec<NodeGroup>,
     /// Everyone's, as far as they show. Those that wait are in the order that they will be tried in.
@@ -71,6 +143,16 @@ pub struct Partition {
 }
 
 impl Partition {
+    pub fn offers(&self, system: System, profile: &Profile) -> Offers {
+        Offers {
+            system,
+            partitions: self.pools.clone(),
+            data_roots: profile.data_roots.iter().map(|root| root.name.clone()).collect(),
+            containers: profile.apptainer.is_some(),
+            mpirun: profile.mpirun != Some(false),
+        }
+    }
+
     /// The nodes that are in use, though no listed job is on them.
     fn unexplained(&self) -> impl Iterator<Item = usize> + '_ {
         let used: HashSet<usize> = self.jobs.iter().flat_map(|job| &job.on).copied().collect();
@@ -111,11 +193,10 @@ pub struct Listed {
 }
 
 /// How things are done inside an allocation. See [`decent_protocol::spool::RunSpec`].
+#[derive(Default)]
 pub struct Hints {
     pub launcher: &'static str,
     pub on_each_node: Vec<String>,
-    /// A line of shell that prints the allocation's nodes.
-    pub list_nodes: &'static str,
     pub still_allocated: Option<&'static str>,
     pub env: Vec<(&'static str, String)>,
 }

@@ -1,21 +1,23 @@
 //! Reading what Slurm's commands print. An unknown word is never an error, and never "finished".
 
-use super::{Listed, Partition, hostlist};
-use anyhow::{Context, Result};
-use decent_model::{Limits, Span, clock_seconds};
+use super::{
+    Listed, Partition, UNLIMITED,
+    pools::{self, Machine, Pool},
+};
+use anyhow::{Context, Result, ensure};
+use decent_model::{Limits, Profile, Span};
 use decent_protocol::hosted::BatchState;
 use decent_scheduler::nodes::{NodeGroup, Room};
+use decent_syntax::{hostlist, units::slurm_time};
 use std::collections::HashMap;
 
 // A field without the `:|` would be cut at 20 characters.
-pub const JOB_FIELDS: &str = "JobID:|,State:|,Reason:|,PreemptTime:|,Name:|";
-pub const QUEUE_FIELDS: &str =
-    "JobID:|,State:|,NumNodes:|,NumCPUs:|,TimeLeft:|,tres-per-node:|,NodeList:|,Reason:|";
 pub const SIZE_FIELDS: &str = "JobID:|,State:|,NumNodes:|,NumTasks:|,TimeLimit:|";
-pub const NODE_FIELDS: &str = "Partition:|,Available:|,Time:|,Size:|,NodeList:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|";
+pub const NODE_FIELDS: &str = "Partition:|,Available:|,Time:|,Size:|,NodeList:|,StateLong:|,CPUsState:|,Memory:|,AllocMem:|,Gres:|,GresUsed:|,Features:|";
+/// The mark that ends a job comes after these.
+pub const QUEUE_FIELDS: &str = "JobID:|,UserID:|,Partition:|,State:|,NumNodes:|,NumCPUs:|,TimeLeft:|,tres-per-node:|,NodeList:|,PreemptTime:|,Reason:|,Name:";
 
-/// What a job without a time limit is taken to have left.
-const UNLIMITED: u64 = 7 * 86_400;
+pub type Row<'a> = [&'a str; 12];
 
 fn rows<const N: usize>(text: &str) -> impl Iterator<Item = [&str; N]> {
     text.lines().filter_map(|line| {
@@ -33,27 +35,33 @@ fn leading_number(text: &str) -> Option<u64> {
     text.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
 }
 
-#[derive(Debug)]
-pub struct Own<'a> {
-    pub name: &'a str,
-    pub id: &'a str,
-    pub pending: bool,
-    pub state: BatchState,
+/// Everyone's jobs.
+pub fn queue<'a>(text: &'a str, mark: &str) -> Result<Vec<Row<'a>>> {
+    // A wrapper that forces a format of its own must not make the queue look empty.
+    let has_jobs =
+        text.lines().any(|line| line.trim_start().starts_with(|c: char| c.is_ascii_digit()));
+    ensure!(text.contains(mark) || !has_jobs, "squeue does not heed SQUEUE_FORMAT2");
+    let row = |record: &'a str| {
+        let mut row: Row =
+            record.splitn(12, '|').map(str::trim).collect::<Vec<_>>().try_into().ok()?;
+        row[0] = row[0].lines().last()?;
+        Some(row)
+    };
+    Ok(text.split(mark).filter_map(row).collect())
 }
 
-/// The account's other jobs may have any name at all.
-pub fn jobs(text: &str) -> impl Iterator<Item = Own<'_>> {
-    rows(text).map(|[id, word, reason, preempted, name]| Own {
-        name,
-        id,
-        pending: word == "PENDING",
-        state: match state(word, reason) {
+/// One account's jobs by name, with their ids.
+pub fn own(queue: &[Row], account: u32) -> HashMap<String, (String, BatchState)> {
+    let describe = |&[id, _, _, word, .., preempted, reason, name]: &Row| {
+        let state = match state(word, reason) {
             BatchState::Live if word == "RUNNING" && leading_number(preempted).is_some() => {
                 BatchState::Preempted
             }
             state => state,
-        },
-    })
+        };
+        (name.to_owned(), (id.to_owned(), state))
+    };
+    queue.iter().filter(|row| row[1].parse() == Ok(account)).map(describe).collect()
 }
 
 fn state(word: &str, reason: &str) -> BatchState {
@@ -85,93 +93,93 @@ fn is_about_size(reason: &str) -> bool {
         && !reason.contains("maintenance")
 }
 
-/// Sites wrap sbatch, and add lines of their own.
-pub fn job_id(text: &str) -> Option<String> {
-    let mut ids = text.lines().filter_map(|line| {
-        line.trim().trim_start_matches("Submitted batch job ").split(';').next()
-    });
-    ids.rfind(|id| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit()))
-        .map(str::to_owned)
-}
-
-/// Whether sbatch's complaint is about reaching the controller, and not about the job.
-pub fn is_passing(words: &str) -> bool {
-    let signs = [
-        "timed out",
-        "unable to contact",
-        "zero bytes",
-        "temporarily",
-        "connection",
-        "communication",
-        "standby",
-        "authentication",
-    ];
-    signs.iter().any(|sign| words.to_lowercase().contains(sign))
+pub fn job_id(line: &str) -> Option<&str> {
+    let id = line.trim_start_matches("Submitted batch job ").split(';').next()?;
+    (!id.is_empty() && id.bytes().all(|byte| byte.is_ascii_digit())).then_some(id)
 }
 
 /// A job's id, whether it is pending, and its nodes, tasks and minutes.
 pub fn sized(text: &str) -> Option<(String, bool, [u64; 3])> {
     let [id, state, nodes, tasks, limit] = rows(text).next()?;
     let figures =
-        [leading_number(nodes), leading_number(tasks), clock_seconds(limit).map(|it| it / 60)];
+        [leading_number(nodes), leading_number(tasks), slurm_time(limit).map(|it| it / 60)];
     Some((id.to_owned(), state == "PENDING", figures.map(Option::unwrap_or_default)))
 }
 
-/// The nodes of one partition.
+/// The nodes of the profile's partitions.
 #[derive(Debug)]
-pub struct Machines<'a> {
-    pub partition: &'a str,
-    nodes: Vec<NodeGroup>,
-    indexes: HashMap<&'a str, usize>,
-    limits: Limits,
+pub struct Machines {
+    all: Partition,
+    indexes: HashMap<String, usize>,
     /// Backfilling is keeping idle nodes for some job.
     any_planned: bool,
 }
 
-/// Of the partition with this name, or else of the default one.
-pub fn nodes<'a>(text: &'a str, wanted: Option<&str>) -> Result<Machines<'a>> {
-    let is_wanted = |name: &str| {
-        wanted.map_or(name.ends_with('*'), |wanted| name.trim_end_matches('*') == wanted)
+fn machine(
+    &[_, available, _, _, host, state, cpus, memory, memory_used, gres, gres_used, features]: &[&str; 12],
+) -> Option<Machine> {
+    // Allocated, idle, other and total.
+    let cpus: Vec<u32> = cpus.split('/').filter_map(|count| count.parse().ok()).collect();
+    let broken = ["down", "drain", "fail", "maint", "inval", "future", "reboot", "unknown"];
+    let up = available == "up"
+        && !broken.iter().any(|sign| state.starts_with(sign))
+        && !state.ends_with('*');
+    let whole = Room { cpus: *cpus.get(3)?, memory: leading_number(memory)?, gpus: gpus(gres) };
+    let used = Room {
+        cpus: if state.starts_with("reserved") { whole.cpus } else { cpus[0] },
+        memory: leading_number(memory_used).unwrap_or(0),
+        gpus: gpus(gres_used),
     };
-    let rows: Vec<[&str; 11]> = rows(text).filter(|row: &[&str; 11]| is_wanted(row[0])).collect();
-    let &[name, _, time, size, ..] = rows.first().with_context(|| match wanted {
-        Some(wanted) => format!("Slurm has no partition named {wanted:?}"),
-        None => "Slurm has no default partition; name one in the Subsystem's profile".to_owned(),
-    })?;
-    let limits = Limits {
-        max_walltime: clock_seconds(time).map(Span::secs),
-        max_nodes: size.rsplit('-').next().and_then(|most| most.parse().ok()),
-    };
-    let node = |&[_, available, _, _, host, state, cpus, memory, memory_used, gres, gres_used]: &[&'a str; 11]| {
-        // Allocated, idle, other and total.
-        let cpus: Vec<u32> = cpus.split('/').filter_map(|count| count.parse().ok()).collect();
-        let broken = ["down", "drain", "fail", "maint", "inval", "future", "reboot", "unknown"]
-            .iter()
-            .any(|sign| state.starts_with(sign));
-        let up = available == "up" && !broken && !state.ends_with('*');
-        let whole = Room { cpus: *cpus.get(3)?, memory: leading_number(memory)?, gpus: gpus(gres) };
-        let used = Room {
-            cpus: if state.starts_with("reserved") { whole.cpus } else { cpus[0] },
-            memory: leading_number(memory_used).unwrap_or(0),
-            gpus: gpus(gres_used),
-        };
-        Some((host, NodeGroup { up, free: whole.less(used), ..NodeGroup::idle(1, whole) }))
-    };
-    let (hosts, nodes): (Vec<_>, Vec<_>) = rows.iter().filter_map(node).unzip();
-    Ok(Machines {
-        partition: name.trim_end_matches('*'),
-        nodes,
-        indexes: hosts.into_iter().zip(0..).collect(),
-        limits,
-        any_planned: rows.iter().any(|row| row[5].starts_with("planned")),
-    })
+    let types = gres
+        .split(',')
+        .filter_map(|item| item.split('(').next()?.strip_prefix("gpu:")?.split_once(':'));
+    let features = features.split(',').filter(|name| !["", "(null)"].contains(name));
+    let marks = types
+        .map(|it| format!("gres={}", it.0))
+        .chain(features.map(|name| format!("feature={name}")));
+    let node = NodeGroup { up, free: whole.less(used), ..NodeGroup::idle(1, whole) };
+    Some(Machine { host: host.into(), node, marks: marks.collect() })
 }
 
-impl Machines<'_> {
+pub fn nodes(text: &str, profile: &Profile) -> Result<Machines> {
+    let (rows, mut names): (Vec<[&str; 12]>, _) = (rows(text).collect(), profile.partitions());
+    if names.is_empty() {
+        let default = rows.iter().find_map(|row| row[0].strip_suffix('*'));
+        names.push(
+            default
+                .context("Slurm has no default partition; name one in the Subsystem's profile")?,
+        );
+    }
+    let of = |name| rows.iter().filter(move |row| row[0].trim_end_matches('*') == name);
+    let pool = |name| {
+        let &[_, _, time, size, ..] =
+            of(name).next().with_context(|| format!("Slurm has no partition named {name:?}"))?;
+        let max_nodes = size.rsplit('-').next().and_then(|most| most.parse().ok());
+        let limits = Limits { max_walltime: slurm_time(time).map(Span::secs), max_nodes };
+        Ok(Pool {
+            name: String::from(name),
+            limits,
+            machines: of(name).filter_map(machine).collect(),
+        })
+    };
+    let (all, indexes) =
+        pools::merge(names.iter().copied().map(pool).collect::<Result<_>>()?, profile);
+    let any_planned = names.into_iter().flat_map(of).any(|row| row[5].starts_with("planned"));
+    Ok(Machines { all, indexes, any_planned })
+}
+
+impl Machines {
     /// Adds the jobs that hold the nodes or compete for them.
-    pub fn with_queue(self, text: &str) -> Partition {
+    pub fn with_queue(self, queue: &[Row]) -> Partition {
         let (mut jobs, mut first_reason) = (Vec::new(), None);
-        for [id, state, nodes, cpus, left, gres, hosts, reason] in rows(text) {
+        let is_ours = |name: &str| self.all.pools.iter().any(|pool| pool.name == name);
+        let competes = |row: &&Row| {
+            ["PENDING", "RUNNING", "CONFIGURING", "COMPLETING"].contains(&row[3])
+                && row[2].split(',').any(is_ours)
+        };
+        for &[id, _, _, state, nodes, cpus, left, gres, hosts, _, reason, _] in
+            queue.iter().filter(competes)
+        {
             let pending = state == "PENDING";
             let parked = [
                 "JobHeld",
@@ -198,13 +206,13 @@ impl Machines<'_> {
                 ending: state == "COMPLETING",
                 nodes,
                 each: Room { cpus: cpus.div_ceil(nodes), memory: 1, gpus: gpus(gres) },
-                left: clock_seconds(left).unwrap_or(if left == "INVALID" { 0 } else { UNLIMITED }),
+                left: slurm_time(left).unwrap_or(if left == "INVALID" { 0 } else { UNLIMITED }),
                 on: on.collect(),
             });
         }
         // Something stands before the first job that we can see, or nodes are kept though we see none.
         let hidden_queue = first_reason.map_or(self.any_planned, |reason| reason == "Priority");
-        Partition { nodes: self.nodes, jobs, limits: self.limits, hidden_queue, backfills: true }
+        Partition { jobs, hidden_queue, backfills: true, ..self.all }
     }
 }
 
@@ -228,11 +236,35 @@ fn gpus(gres: &str) -> u32 {
 mod tests {
     use super::*;
 
+    /// Of jobs given from their state on, as far as their reason.
+    fn listed(jobs: &[&str]) -> String {
+        jobs.iter().zip(1..).map(|(job, id)| format!("{id}|500|main|{job}|name|END\n")).collect()
+    }
+
+    fn read(nodes_text: &str, jobs: &[&str]) -> Partition {
+        nodes(nodes_text, &Profile::default())
+            .unwrap()
+            .with_queue(&queue(&listed(jobs), "|END").unwrap())
+    }
+
     #[test]
-    fn odd_names_and_new_states_do_no_harm() {
-        let text = "7|RUNNING|None|N/A|a|b|\n8|PENDING|None|N/A|two\nlines|\n9|SOME_NEW_STATE|None|N/A|ours|\n";
-        let found: Vec<_> = jobs(text).map(|job| (job.name, job.id, job.state)).collect();
-        assert_eq!(found, [("a|b", "7", BatchState::Live), ("ours", "9", BatchState::Live)]);
+    fn odd_names_forged_lines_and_new_states_do_no_harm() {
+        let job = |id, user, state, name| {
+            format!("{id}|{user}|main|{state}|1|1|5:00|N/A||N/A|None|{name}|END\n")
+        };
+        let forged = "x|\n9|500|main|CANCELLED|1|1|5:00|N/A||N/A|None|ours";
+        let text = [
+            "Welcome\n".into(),
+            job(7, 500, "RUNNING", "a|b"),
+            job(9, 500, "SOME_NEW_STATE", "ours"),
+            job(8, 501, "FAILED", forged),
+        ];
+        let live = |name: &str, id: &str| (name.into(), (id.into(), BatchState::Live));
+        assert_eq!(
+            own(&queue(&text.concat(), "|END").unwrap(), 500),
+            [live("a|b", "7"), live("ours", "9")].into()
+        );
+        assert!(queue("   7 main ours R\n", "|END").is_err());
     }
 
     #[test]
@@ -248,50 +280,36 @@ mod tests {
     }
 
     #[test]
-    fn the_id_is_found_among_a_wrappers_lines() {
-        let outputs = [
-            "42\n",
-            "Budget left: 7\n42;cluster\nThank you\n",
-            "Submitted batch job 42\n",
-            "queued\n",
-        ];
-        assert_eq!(
-            outputs.map(job_id),
-            [Some("42".into()), Some("42".into()), Some("42".into()), None]
-        );
+    fn the_id_is_told_from_a_wrappers_lines() {
+        let lines = ["42", "42;cluster", "Submitted batch job 42", "Budget left: 7", ""];
+        assert_eq!(lines.map(job_id), [Some("42"), Some("42"), Some("42"), None, None]);
     }
 
-    #[test]
-    fn a_timeout_is_not_a_refusal() {
-        assert!(is_passing(
-            "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
-        ));
-        assert!(!is_passing(
-            "sbatch: error: Batch job submission failed: Invalid account or account/partition combination specified"
-        ));
-    }
-
-    const NODES: &str = "main*|up|2-00:00:00|1-16|n1|mixed|6/2/0/8|16000|4000|gpu:a100:4(S:0,1),gpu:2,tmpfs:9G|gpu:a100:1(IDX:0),gpu:0|\n\
-                         main*|up|2-00:00:00|1-16|n2|idle*|0/8/0/8|16000|0|(null)|gpu:0|\n\
-                         main*|up|2-00:00:00|1-16|n3|idle~|0/8/0/8|16000|0|(null)|(null)|\n\
-                         long|up|infinite|1-infinite|n1|draining|6/0/2/8|16000|0|(null)|(null)|\n";
+    const NODES: &str = "main*|up|2-00:00:00|1-16|n1|mixed|6/2/0/8|16000|4000|gpu:A100:4(S:0,1),gpu:2,tmpfs:9G|gpu:A100:1(IDX:0),gpu:0|ib,a100|\n\
+                         main*|up|2-00:00:00|1-16|n2|idle*|0/8/0/8|16000|0|(null)|gpu:0|ib|\n\
+                         main*|up|2-00:00:00|1-16|n3|idle~|0/8/0/8|16000|0|(null)|(null)|(null)|\n\
+                         long|up|infinite|1-infinite|n2|draining|6/0/2/8|16000|0|(null)|(null)|(null)|\n";
 
     #[test]
     fn jobs_are_read_with_their_nodes() {
-        let text = "7|PENDING|2-4|6|1-02:00:00|gres/gpu:2||Resources|\n8|PENDING|1|1|5:00|N/A||JobHeldUser|\n\
-                    5|RUNNING|2|2|UNLIMITED|gres:gpu:a100:1|n[1,3]|None|\n";
-        let partition = nodes(NODES, None).unwrap().with_queue(text);
+        let jobs = [
+            "PENDING|2-4|6|1-02:00:00|gres/gpu:2||N/A|Resources",
+            "PENDING|1|1|5:00|N/A||N/A|JobHeldUser",
+            "RUNNING|2|2|UNLIMITED|gres:gpu:a100:1|n[1,3]|N/A|None",
+            "COMPLETED|1|1|5:00|N/A|n1|N/A|None",
+        ];
+        let partition = read(NODES, &jobs);
         let each = |cpus, gpus| Room { cpus, memory: 1, gpus };
         let first = Listed {
-            id: "7".into(),
+            id: "1".into(),
             pending: true,
             nodes: 2,
             each: each(3, 2),
             left: 93_600,
             ..Listed::default()
         };
-        let second = Listed {
-            id: "5".into(),
+        let last = Listed {
+            id: "3".into(),
             nodes: 2,
             each: each(1, 1),
             left: UNLIMITED,
@@ -299,8 +317,8 @@ mod tests {
             ..Listed::default()
         };
         assert_eq!(
-            (&partition.jobs[0], &partition.jobs[2], partition.hidden_queue),
-            (&first, &second, false)
+            (&partition.jobs[0], partition.jobs.last(), partition.hidden_queue),
+            (&first, Some(&last), false)
         );
         assert!(partition.jobs[1].parked && !partition.jobs[1].too_large);
     }
@@ -325,32 +343,33 @@ mod tests {
 
     #[test]
     fn a_hidden_queue_shows_in_reasons_and_planned_nodes() {
-        let hidden = |nodes_text: &str, queue| {
-            nodes(nodes_text, None).unwrap().with_queue(queue).hidden_queue
-        };
         let planned = NODES.replace("idle~", "planned");
-        assert!(hidden(NODES, "7|PENDING|1|1|5:00|N/A||Priority|") && hidden(&planned, ""));
-        assert!(!hidden(
-            &planned,
-            "7|PENDING|4|4|5:00|N/A||Resources|\n8|PENDING|1|1|5:00|N/A||Priority|"
-        ));
+        let [first, second] =
+            ["PENDING|4|4|5:00|N/A||N/A|Resources", "PENDING|1|1|5:00|N/A||N/A|Priority"];
+        assert!(read(NODES, &[second]).hidden_queue && read(&planned, &[]).hidden_queue);
+        assert!(!read(&planned, &[first, second]).hidden_queue);
     }
 
     #[test]
-    fn nodes_are_read_from_one_partition() {
-        let found = nodes(NODES, None).unwrap();
+    fn nodes_are_read_from_the_profiles_partitions() {
+        let with = |profile| {
+            nodes(NODES, &serde_json::from_value(profile).unwrap()).map(|found| found.all)
+        };
+        let found =
+            with(serde_json::json!({"gpuTypes": [{"name": "Large", "native": "a100"}]})).unwrap();
         assert_eq!(
-            (found.partition, found.limits.max_nodes, found.limits.max_walltime),
-            ("main", Some(16), Some(Span::secs(172_800)))
+            found.limits,
+            Limits { max_nodes: Some(16), max_walltime: Some(Span::secs(172_800)) }
         );
         let summary: Vec<_> = found.nodes.iter().map(|node| (node.up, node.whole.gpus)).collect();
         assert_eq!(summary, [(true, 6), (false, 0), (true, 0)]);
         assert_eq!(found.nodes[0].free, Room { cpus: 2, memory: 12_000, gpus: 5 });
-        let found = nodes(NODES, Some("long")).unwrap();
-        assert_eq!((found.nodes[0].up, found.limits), (false, Limits::default()));
-        assert_eq!(
-            nodes(NODES, Some("gpu")).unwrap_err().to_string(),
-            "Slurm has no partition named \"gpu\""
-        );
+        let types =
+            serde_json::json!({"a100": "gres=A100", "ib": "feature=ib", "large": "gres=A100"});
+        assert_eq!(serde_json::json!(found.pools[0].kinds[1].gpu_types), types);
+        let both = with(serde_json::json!({"partition": "main, long"})).unwrap();
+        assert_eq!((both.nodes.len(), both.pools.len(), both.limits), (3, 2, Limits::default()));
+        let wrong = with(serde_json::json!({"partition": "gpu"})).unwrap_err();
+        assert_eq!(wrong.to_string(), "Slurm has no partition named \"gpu\"");
     }
 }

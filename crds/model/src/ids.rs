@@ -20,6 +20,12 @@ pub fn is_object_name(text: &str) -> bool {
         && text.chars().all(|c| plain(c) || c == '-' || c == '.')
 }
 
+/// The same rule, for the apiserver.
+pub(crate) fn object_name(schema: &mut schemars::Schema) {
+    schema.insert("maxLength".into(), 253.into());
+    schema.insert("pattern".into(), "^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$".into());
+}
+
 /// The start of an object's name, short enough to build another name on.
 pub fn name_stem(name: &str, most: usize) -> &str {
     name[..name.floor_char_boundary(most)].trim_end_matches(['-', '.'])
@@ -97,7 +103,7 @@ impl fmt::Debug for Digest {
 pub struct PlacementId {
     pub origin: Name,
     pub uid: Name,
-    /// The member of an array; 0 for a plain job.
+    /// The index of an array's member; 0 for a plain job.
     pub member: u32,
     pub number: u32,
 }

@@ -1,15 +1,20 @@
 //! A Job's spec: what to run, at which sizes, and what to do when it is interrupted.
 
-use crate::{CheckpointPolicy, Engine, Mebibytes, Name, Selector, Span, is_default};
+use crate::{ids::object_name, *};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 /// The fields of a spec that say what runs. They are frozen once the job has started.
-pub const FROZEN_FIELDS: [&str; 14] = [
+pub const FROZEN_FIELDS: [&str; 19] = [
     "script",
     "command",
+    "args",
     "env",
+    "envFrom",
+    "container",
+    "dataRoots",
+    "batch",
     "shapes",
     "penalty",
     "resources",
@@ -29,6 +34,7 @@ pub const FROZEN_FIELDS: [&str; 14] = [
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.script) != has(self.command)", "message": "give exactly one of script and command", "fieldPath": ".script"},
+    {"rule": "has(self.array) == has(oldSelf.array)", "message": "a Job cannot become an array, or cease to be one", "fieldPath": ".array"},
     {"rule": "!has(self.checkpoint) || !has(self.checkpoint.memory) || has(self.resources) && has(self.resources.memoryPerNode)", "message": "needs resources.memoryPerNode, to which it is added", "fieldPath": ".checkpoint.memory"},
     {"rule": "!has(self.checkpoint) || !has(self.checkpoint.mpi) || self.checkpoint.mpi != 'MANA' || has(self.command)", "message": "MANA takes a command: the MPI program, which is started once for each task", "fieldPath": ".checkpoint.mpi"},
 ]))]
@@ -41,10 +47,28 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1, max = 1024), inner(length(max = 32_768)))]
     pub command: Vec<String>,
+    /// Arguments for the script or the command.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024), inner(length(max = 32_768)))]
+    pub args: Vec<String>,
     /// Environment variables to set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub env: Vec<EnvVar>,
+    /// ConfigMaps and Secrets whose every key becomes a variable. Those in env win.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub env_from: Vec<EnvFrom>,
+    /// Run once for each of many indices.
+    pub array: Option<Box<ArraySpec>>,
+    /// Jobs to wait for, wherever they run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub after: Vec<Dependency>,
+    /// What a script that was written for Slurm or PBS expects. `decent submit` fills it in.
+    pub batch: Option<Box<Batch>>,
+    /// A container to run in, on clusters whose profile has Apptainer.
+    pub container: Option<Box<Container>>,
     /// The sizes that the job can run at. One shape makes a rigid job. With several, the cluster's
     /// agent picks one for its load, and may pick another after a restart.
     #[schemars(length(min = 1, max = 32))]
@@ -60,10 +84,19 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(min = 1, max = 128)))]
     pub software: Vec<String>,
-    /// Files to put in the work directory before the first start.
+    /// Data roots that the job uses in place, so that the cluster's profile must have them. The path
+    /// of `my-set` is in $DECENT_DATA_MY_SET.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub data_roots: Vec<Name>,
+    /// Files and folders to put in the work directory. They are read once, before the first start.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["path"]))]
     pub inputs: Vec<Input>,
+    /// Where else the outputs go, once the job has succeeded. It is Complete when they are there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub outputs: Vec<Output>,
     /// An existing directory on the cluster to run in, in place of a private one. It ties the job
     /// to the first cluster that has it, is never cleaned, and forbids a restart from the start.
     #[schemars(length(max = 1024), regex(pattern = r"^/[^\x00]*$"))]
@@ -104,19 +137,10 @@ pub struct JobSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = 1_000_000_000))]
     pub rerun: u32,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct EnvVar {
-    /// The variable's name. Names that begin with DECENT_ are reserved.
-    #[schemars(length(max = 256), regex(pattern = r"^[A-Za-z_][A-Za-z0-9_]*$"), extend("x-kubernetes-validations" = [
-        {"rule": "!self.startsWith('DECENT_')", "message": "names that begin with DECENT_ are reserved"},
-    ]))]
-    pub name: String,
-    /// Its value, taken literally.
-    #[serde(default)]
-    #[schemars(length(max = 32_768))]
-    pub value: String,
+    /// For an array: raise this in the same way to run again only the members that have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = 1_000_000_000))]
+    pub rerun_failed: u32,
 }
 
 #[skip_serializing_none]
@@ -139,7 +163,7 @@ pub struct Shape {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Resources {
     /// Tasks (MPI ranks) on each node. The default is 1, or as many as fit if a shape gives tasks.
@@ -150,40 +174,50 @@ pub struct Resources {
     pub cpus_per_task: Option<u32>,
     /// Memory on each node, such as 4Gi. The default is the cluster's.
     pub memory_per_node: Option<Mebibytes>,
+    /// Memory for each CPU, in place of memoryPerNode.
+    pub memory_per_cpu: Option<Mebibytes>,
+    /// The type of GPU, such as a100, in any letter case.
+    #[schemars(length(min = 1, max = 128))]
+    pub gpu_type: Option<String>,
     /// GPUs on each node.
     #[schemars(range(max = 1024))]
     pub gpus_per_node: Option<u32>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Input {
-    /// Where the file goes, relative to the work directory.
-    #[schemars(transform = inside_work_dir)]
-    pub path: String,
-    /// The ConfigMap, in the Job's namespace, that holds the file. It is read once, before the
-    /// job first starts.
-    pub config_map: ConfigMapKey,
+pub struct Container {
+    /// An Apptainer image: a URI such as docker://python:3.13, or the path of a file or folder.
+    #[schemars(length(max = 1024), regex(pattern = r"^[^-\x00][^\x00]*$"))]
+    pub image: String,
+    /// Job (the default): all of it runs in the container, on one node. Tasks: the script runs
+    /// outside, and each task that $DECENT_MPIRUN starts runs inside.
+    pub scope: Option<Scope>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub struct ConfigMapKey {
-    /// The ConfigMap's name.
-    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
-    pub name: String,
-    /// The key, under data or binaryData.
-    #[schemars(length(min = 1, max = 253))]
-    pub key: String,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    Job,
+    Tasks,
 }
 
-/// The rule of [`crate::validate::is_inside`], for the apiserver.
-pub(crate) fn inside_work_dir(schema: &mut schemars::Schema) {
-    schema.insert("maxLength".into(), 1024.into());
-    let rule = serde_json::json!([{
-        "rule": r"!self.matches('(^|/)[.]{0,2}(/|$)|\\x00')",
-        "message": "must be a relative path with no empty, '.' or '..' part",
-    }]);
-    schema.insert("x-kubernetes-validations".into(), rule);
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Dependency {
+    /// The name of a Job in this namespace.
+    #[schemars(transform = object_name)]
+    pub job: String,
+    /// What it must have done: Succeeded (the default), Failed, Ended or Started.
+    pub when: Option<When>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum When {
+    #[default]
+    Succeeded,
+    Failed,
+    Ended,
+    Started,
 }
 
 #[skip_serializing_none]
@@ -213,6 +247,32 @@ impl JobSpec {
     /// Whether its checkpoints hold its processes' memory.
     pub fn saves_memory(&self) -> bool {
         self.checkpoint.as_ref().is_some_and(|policy| policy.engine == Engine::Dmtcp)
+    }
+
+    /// Each Job that it waits for, and what for.
+    pub fn parents(&self) -> impl Iterator<Item = (&str, When)> {
+        let after = self.after.iter().map(|it| (&*it.job, it.when.unwrap_or_default()));
+        let sources = self.inputs.iter().filter_map(|input| Some(&*input.job.as_ref()?.name));
+        let is_named = |name: &&str| self.after.iter().any(|it| it.job == *name);
+        after.chain(sources.filter(move |name| !is_named(name)).map(|name| (name, When::Succeeded)))
+    }
+
+    /// Whether it takes variables from ConfigMaps or Secrets.
+    pub fn has_outside_env(&self) -> bool {
+        !self.env_from.is_empty() || self.env.iter().any(|it| it.value_from.is_some())
+    }
+
+    /// Stands for where its outputs are to go, if anywhere.
+    pub fn destinations(&self) -> Option<Digest> {
+        let json = || serde_json::to_vec(&self.outputs).unwrap_or_default();
+        (!self.outputs.is_empty()).then(|| Digest::of(&json()))
+    }
+
+    /// Without what is its origin's business alone.
+    pub fn for_host(&self) -> Self {
+        let (inputs, outputs, after, env_from, array) = Default::default();
+        let env = self.env.iter().filter(|it| it.value_from.is_none()).cloned().collect();
+        Self { inputs, outputs, after, env_from, array, env, ..self.clone() }
     }
 
     /// How many checkpoints are kept.

@@ -7,7 +7,11 @@
 //!
 //! Doc comments on fields become the text of `kubectl explain`.
 
+pub mod array;
+pub mod batch;
 pub mod checkpoint;
+pub mod environment;
+pub mod files;
 pub mod ids;
 pub mod job;
 pub mod platform;
@@ -19,7 +23,11 @@ pub mod subsystem;
 pub mod units;
 pub mod validate;
 
+pub use array::{ArraySpec, ArrayStatus, Mark};
+pub use batch::*;
 pub use checkpoint::*;
+pub use environment::*;
+pub use files::*;
 pub use ids::*;
 pub use job::*;
 pub use platform::*;

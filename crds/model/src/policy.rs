@@ -1,6 +1,6 @@
 //! How a job's progress is saved.
 
-use crate::{Mebibytes, Span, is_default, job::inside_work_dir};
+use crate::{Mebibytes, Span, files::relative_path, ids::object_name, is_default};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -32,7 +32,7 @@ pub struct CheckpointPolicy {
     pub stop_signal: Option<StopSignal>,
     /// A file, relative to the work directory, whose appearance makes the job save and exit.
     #[serde(default)]
-    #[schemars(transform = inside_work_dir)]
+    #[schemars(transform = relative_path)]
     pub stop_file: Option<String>,
     /// How long the job may take to save and exit. The default is 2m.
     pub stop_timeout: Option<Span>,
@@ -63,7 +63,8 @@ pub struct CheckpointPolicy {
     /// written there, which holds the job up less than a disk does.
     pub memory: Option<Mebibytes>,
     /// A Checkpoint in this namespace to start from.
-    #[schemars(length(max = 253), regex(pattern = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"))]
+    #[serde(default)]
+    #[schemars(transform = object_name)]
     pub from: Option<String>,
 }
 

@@ -1,6 +1,8 @@
 //! A Job's status. It is also all that the origin stores about the job.
 
-use crate::{Candidate, Generation, Host, Name, Snapshot, Span, Time, is_default};
+use crate::{
+    ArrayStatus, Candidate, Digest, Generation, Host, Name, Snapshot, Span, Time, is_default,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -22,6 +24,8 @@ pub struct JobStatus {
     pub observed_generation: i64,
     /// The Subsystem that has the job, or last had it.
     pub subsystem: Option<Name>,
+    /// For an array: how far its members are.
+    pub array: Option<Box<ArrayStatus>>,
     /// The number of nodes of the latest attempt.
     pub nodes: Option<u32>,
     /// Why this cluster was chosen. Each attempt says why its size was.
@@ -54,6 +58,8 @@ pub struct JobStatus {
     pub inputs: Option<Snapshot>,
     /// The new and changed files, which `decent get` fetches.
     pub outputs: Option<Snapshot>,
+    /// The hash of spec.outputs, once the outputs have been copied there.
+    pub published: Option<Digest>,
     /// The placement in force.
     pub placement: Option<Placement>,
     /// The placement that was out of reach when the job ended. Its files are left on its cluster.
@@ -106,6 +112,7 @@ pub enum Failure {
     Invalid,
     OutputsUncollected,
     CheckpointsUnusable,
+    MembersFailed,
 }
 
 /// One submission to a batch system.
@@ -256,6 +263,12 @@ impl Condition {
 }
 
 impl JobStatus {
+    /// Whether its outputs have yet to go where the spec says.
+    pub fn owes_outputs(&self, spec: &crate::JobSpec) -> bool {
+        self.phase == Phase::Succeeded
+            && spec.destinations().is_some_and(|to| Some(to) != self.published)
+    }
+
     /// The condition of this kind, if it is True.
     pub fn holding(&self, kind: ConditionKind) -> Option<&Condition> {
         self.conditions.iter().find(|held| (held.kind, held.status) == (kind, Truth::True))

@@ -50,12 +50,33 @@ pub struct Peer {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Profile {
-    /// The partition to submit to. The default is the cluster's.
+    /// The partitions or queues to submit to, separated by commas. A job goes to those that can hold
+    /// it, or to the one of them that it names. The default is the cluster's.
     pub partition: Option<String>,
-    /// The account to charge.
+    /// The account to charge. Only if none is set here may a job name one.
     pub account: Option<String>,
+    /// The QOS, on the same terms.
+    pub qos: Option<String>,
+    /// More arguments for every sbatch or qsub, such as `[--constraint=cpu]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub submit_options: Vec<String>,
+    /// Names by which jobs may ask for this cluster's GPUs, beside the batch system's own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpu_types: Vec<GpuType>,
+    /// A directory that the login node and all compute nodes share. Work directories and cached
+    /// inputs go below it. The default is the agent's own directory.
+    #[schemars(length(max = 1024), regex(pattern = r"^/[^\x00]*$"))]
+    pub scratch: Option<String>,
+    /// The directories that jobs may take inputs from, or use in place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub data_roots: Vec<DataRoot>,
+    /// Set this, if only to {}, where jobs may run in containers.
+    pub apptainer: Option<Apptainer>,
+    /// Whether a script's own `mpirun` works on this cluster. The default is true.
+    pub mpirun: Option<bool>,
     /// The value of $DECENT_MPIRUN, such as `srun --mpi=pmix`. {tasks} and {nodes} are filled in.
-    /// The default is `srun` on Slurm and `mpirun -n {tasks}` on the local back end.
+    /// The default is `srun` on Slurm and `mpirun -n {tasks}` elsewhere.
     pub launcher: Option<String>,
     /// The software that jobs may ask for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -63,6 +84,13 @@ pub struct Profile {
     /// Limits on each job, on top of the partition's own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub limits: Limits,
+    /// The most jobs that one agent has in the batch system, queued or running. It holds the rest.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_submitted: Option<u32>,
+    /// The most that one agent has running. The batch system may start any that it has, so no more
+    /// than this are submitted either.
+    #[schemars(range(min = 1, max = 1_000_000))]
+    pub max_running: Option<u32>,
     /// How fast its nodes are, in percent of those that walltimes are estimated for. The default is
     /// 100. Faster clusters are preferred, and on a slower one a job is given more time.
     #[schemars(range(min = 10, max = 10_000))]
@@ -74,7 +102,7 @@ pub struct Profile {
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoints: Checkpointing,
     /// A command that takes a host's name and a line of shell, such as `[ssh, -o, BatchMode=yes]`.
-    /// If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun.
+    /// If it is set, a job's nodes are reached through it, in a balanced tree, and not by srun or pbsdsh.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remote_shell: Vec<String>,
 }
@@ -96,10 +124,44 @@ pub struct Checkpointing {
 pub struct Software {
     /// The name that jobs ask for, in any letter case.
     pub name: String,
-    /// Lines for a bash login shell that make it available, such as `module load gromacs`.
+    /// The modules that make it available, such as `[gcc/13, gromacs/2025.1]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub modules: Vec<String>,
+    /// Lines for a bash login shell that do, run after those are loaded.
     pub setup: Option<String>,
     /// The launcher for this software, if it differs from the profile's.
     pub launcher: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct GpuType {
+    /// The name that jobs ask for, such as a100.
+    pub name: String,
+    /// What the nodes have: a GRES type or feature on Slurm, a property on TORQUE, or the value of
+    /// a resource on OpenPBS.
+    pub native: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DataRoot {
+    /// The name that jobs know it by.
+    pub name: Name,
+    /// Its path on the login node and the compute nodes.
+    #[schemars(length(max = 1024), regex(pattern = r"^/[^\x00]*$"))]
+    pub path: String,
+    /// Whether outputs may be copied there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub writable: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Apptainer {
+    /// Lines for a bash login shell that put it on PATH.
+    pub setup: Option<String>,
+    /// The command, with any options of the site's. The default is `[apptainer, exec]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -137,6 +199,16 @@ pub fn admits(namespaces: &[String], namespace: &str) -> bool {
 }
 
 impl Profile {
+    /// None stands for the cluster's default.
+    pub fn partitions(&self) -> Vec<&str> {
+        let listed = self.partition.iter().flat_map(|list| list.split(','));
+        listed.map(str::trim).filter(|name| !name.is_empty()).collect()
+    }
+
+    pub fn data_root(&self, name: &Name) -> Option<&DataRoot> {
+        self.data_roots.iter().find(|root| root.name == *name)
+    }
+
     pub fn software(&self, name: &str) -> Option<&Software> {
         self.software.iter().find(|software| software.name.eq_ignore_ascii_case(name))
     }
@@ -156,6 +228,15 @@ impl Limits {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SubsystemStatus {
+    /// The batch system.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub system: Option<crate::System>,
+    /// The types of GPU, and the other marks of nodes with GPUs, that a job may ask for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpu_types: Vec<String>,
+    /// The data roots on offer.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data_roots: Vec<Name>,
     /// Working nodes.
     pub nodes: u32,
     /// Nodes with nothing on them.

@@ -46,15 +46,6 @@ impl fmt::Display for Span {
     }
 }
 
-/// A duration as Slurm prints it: `[days-][hours:]minutes:seconds`.
-pub fn clock_seconds(text: &str) -> Option<u64> {
-    let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-    let parts = clock.split(':').map(|part| part.parse::<u16>().ok()).collect::<Option<Vec<_>>>();
-    let parts = parts.filter(|parts| (2..=3).contains(&parts.len()))?;
-    let clock = parts.into_iter().fold(0, |sum, part| sum * 60 + u64::from(part));
-    Some(u64::from(days.parse::<u32>().ok()?) * 86_400 + clock)
-}
-
 /// An amount of memory, such as `500Mi`, `1.5Gi` or `4G`, kept in whole mebibytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Mebibytes(pub u64);

@@ -5,6 +5,7 @@ mod batch;
 mod channel;
 mod frame;
 pub mod identity;
+mod proxy;
 pub mod tls;
 pub mod transfer;
 

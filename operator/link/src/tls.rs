@@ -47,8 +47,9 @@ pub async fn dial(
     let connect = async {
         let config = client_config(trust)?
             .with_client_auth_cert(vec![credentials.certificate.0], credentials.key)?;
-        let socket =
-            timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await.context("no answer")??;
+        let socket = timeout(CONNECT_TIMEOUT, crate::proxy::connect(address))
+            .await
+            .context("no answer")??;
         socket.set_nodelay(true)?;
         let handshake = TlsConnector::from(Arc::new(config))
             .connect(Role::Operator.server_name(&trust.site)?, socket);

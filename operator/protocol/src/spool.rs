@@ -5,6 +5,7 @@
 use crate::lease::Grant;
 use decent_model::{
     Ability, Checkpointing, Ending, Generation, JobSpec, Name, PlacementId, Platform, Snapshot,
+    System, array::Extent,
 };
 use decent_scheduler::{interval::Record, plan::Plan};
 use serde::{Deserialize, Serialize};
@@ -55,10 +56,16 @@ pub struct RunSpec {
     /// The administrator's lines of bash that load the job's software.
     pub setup: String,
     /// A command that runs its arguments once on each node, joined to its standard input and
-    /// output. It is empty for one node.
+    /// output, if the batch system has one.
     pub on_each_node: Vec<String>,
-    /// In its place: a remote shell, and a line of shell that prints the allocation's nodes.
-    pub remote_shell: Option<(Vec<String>, String)>,
+    /// A remote shell to use in its place. With neither, nodes are reached by `pbsdsh`.
+    pub shell: Option<Vec<String>>,
+    pub system: Option<System>,
+    /// Set for a member of an array.
+    pub array: Option<Extent>,
+    /// The command that runs its arguments in the job's container.
+    #[serde(default)]
+    pub container: Vec<String>,
     /// A shell command that fails with status 1 if the batch system is ending the allocation, and 2
     /// if it has given notice.
     pub still_allocated: Option<String>,

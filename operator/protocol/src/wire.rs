@@ -24,7 +24,7 @@ pub enum Request {
     /// From an agent: its cluster's load, or why that is unknown. The cluster's [`Profile`].
     Heartbeat(Result<Load, String>),
     /// To an agent, when its profile changes. Nothing.
-    Configure(Profile),
+    Configure(Box<Profile>),
     /// From a peer. Nothing.
     Advertise(Advert),
     /// From an agent to its operator, which fills in `from` and passes it on.
@@ -41,6 +41,7 @@ pub enum Request {
 pub enum ToOrigin {
     /// A [`Verdict`] for each.
     Sync(Vec<Report>),
+    /// With the number 0, it is for an [`Errand`].
     Data(PlacementId, Data),
 }
 
@@ -71,6 +72,29 @@ pub enum ToAgent {
     Describe(PlacementId),
     /// From the agent's own operator: stop, and give the job back. Nothing.
     Evict(PlacementId),
+    /// An `Option<Snapshot>`: none while it is under way. The origin asks again until it is done.
+    Errand(Box<Errand>),
+}
+
+/// Moving files between a cluster and a job's origin, apart from any placement.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Errand {
+    /// Tells it from an earlier one of the same kind.
+    pub ticket: Digest,
+    /// The job, with the placement number 0.
+    pub id: PlacementId,
+    pub namespace: Name,
+    pub chore: Chore,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Chore {
+    /// Send a file or folder below a data root.
+    Export(DataPath),
+    /// Fetch a snapshot, and write it to a folder there.
+    Import(DataPath, Snapshot),
+    /// Send the outputs of this member and placement, as they are now.
+    Peek(u32, u32),
 }
 
 impl Request {
@@ -156,6 +180,22 @@ pub struct Offer {
     /// Those to fall back on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub earlier: Vec<Generation>,
+    /// From ConfigMaps and Secrets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: Variables,
+    /// Set for a member of an array.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub array: Option<array::Extent>,
+}
+
+/// Some may be secret, so they are never shown.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Variables(pub std::collections::BTreeMap<String, String>);
+
+impl std::fmt::Debug for Variables {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_list().entries(self.0.keys()).finish()
+    }
 }
 
 impl Offer {

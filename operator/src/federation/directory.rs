@@ -329,7 +329,7 @@ impl Directory {
                     load.nodes.groups().iter().for_each(|group| {
                         *kinds.entry(group.whole).or_default() += u64::from(group.count)
                     });
-                    (kinds, load.limits, load.speed, &load.abilities)
+                    (kinds, load.limits, load.speed, &load.abilities, &load.offers)
                 });
                 (seats, load, &cluster.software)
             });

@@ -135,9 +135,9 @@ pub async fn follow(site: Arc<Site>) -> Result<()> {
                     for (link, profile) in
                         federation.change_own(|directory| directory.put_subsystem(subsystem))
                     {
-                        tokio::spawn(
-                            async move { link.ask::<()>(&Request::Configure(profile)).await },
-                        );
+                        tokio::spawn(async move {
+                            link.ask::<()>(&Request::Configure(profile.into())).await
+                        });
                     }
                 }
                 Change::Gone(uid) => federation.change_own(|directory| {

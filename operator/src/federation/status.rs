@@ -9,7 +9,10 @@ use decent_protocol::{
     lease::Moment,
     wire::{Door, brief},
 };
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 const FIGURES_INTERVAL: Duration = Duration::from_secs(30);
 const PACE: Duration = Duration::from_millis(250);
@@ -36,7 +39,15 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
     };
     let ready = (ConditionKind::Ready, reason == "Ready");
     let speed = known.spec.peer.as_ref().and_then(|peer| directory.peers.get(&peer.site)?.speed);
+    let offers = load.and_then(|load| load.offers.as_deref());
+    let kinds =
+        offers.iter().flat_map(|offers| &offers.partitions).flat_map(|partition| &partition.kinds);
+    let gpu_types: BTreeSet<String> =
+        kinds.flat_map(|kind| kind.gpu_types.keys()).map(|name| brief(name)).collect();
     Some(SubsystemStatus {
+        system: offers.map(|offers| offers.system),
+        gpu_types: gpu_types.into_iter().take(64).collect(),
+        data_roots: offers.iter().flat_map(|offers| &offers.data_roots).take(64).cloned().collect(),
         nodes: load.map_or(0, |load| load.nodes.count(|group| group.up)),
         idle_nodes: load.map_or(0, |load| {
             load.nodes.count(|group| group.up && group.free.cpus == group.whole.cpus)
@@ -74,7 +85,8 @@ pub async fn keep_written(site: &Site) {
                     written.get(name).is_none_or(|&last| at.mono > last + FIGURES_INTERVAL);
                 settled
                     && (old.conditions != new.conditions
-                        || old.engines != new.engines
+                        || (&old.engines, &old.data_roots, &old.gpu_types)
+                            != (&new.engines, &new.data_roots, &new.gpu_types)
                         || old != new && rested)
             };
             let all = directory.subsystems.iter().filter_map(|(name, known)| {

@@ -1,6 +1,11 @@
 //! The site's store: a shelf of files for each job, kept for a while after the Job is deleted.
 
-use super::{bucket::Bucket, catalogue, table::Tracked};
+use super::{
+    bucket::Bucket,
+    catalogue,
+    staging::cache::{self, Cache},
+    table::Tracked,
+};
 use crate::{Settings, site::Site};
 use decent_crds::access::LogFile;
 use decent_link::{blocking, lock, now};
@@ -14,13 +19,15 @@ use std::{
     collections::HashMap,
     fs::File,
     os::unix::fs::FileExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
 const FORMAT: u32 = 1;
 const RECORD_FILE: &str = "record.json";
+const MEMBERS: &str = "members";
+const CACHES: &str = "cache";
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// How often the chunks of unfinished jobs are checked. A later checkpoint that shares a damaged one
 /// would be damaged too, but one that is missing is sent again.
@@ -71,6 +78,19 @@ pub struct Shelf(PathBuf, Store);
 impl Shelf {
     pub fn store(&self) -> Store {
         self.1.clone()
+    }
+
+    #[cfg(test)]
+    pub fn in_dir(dir: PathBuf) -> Self {
+        Self(dir.clone(), Store::new(dir.join("objects")))
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn ledger(&self, file: &Name) -> PathBuf {
+        self.0.join(format!("{file}.ledger"))
     }
 
     pub fn log(&self, placement: u32, run: u32) -> PathBuf {
@@ -162,9 +182,35 @@ impl Archive {
     }
 
     pub fn shelf(&self, uid: &Name) -> Shelf {
-        let dir = self.root.join(&**uid);
+        self.shelf_at(self.root.join(&**uid), uid)
+    }
+
+    /// That of an array's member, or with `None` the job's own.
+    pub fn member(&self, uid: &Name, member: Option<u32>) -> Shelf {
+        let Some(index) = member else { return self.shelf(uid) };
+        self.shelf_at(
+            self.root.join(&**uid).join(MEMBERS).join(index.to_string()),
+            &format!("{uid}.{index}"),
+        )
+    }
+
+    /// The job's own, and those of all its members. This blocks.
+    fn shelves(&self, uid: &Name) -> Result<Vec<Shelf>> {
+        let members = disk::list(&self.root.join(&**uid).join(MEMBERS))?;
+        let members = members.iter().filter_map(|(index, _)| index.parse().ok()).map(Some);
+        Ok(members.chain([None]).map(|member| self.member(uid, member)).collect())
+    }
+
+    pub fn cache(&self, namespace: &Name) -> Shelf {
+        self.shelf_at(
+            self.root.with_file_name(CACHES).join(&**namespace),
+            &format!("{CACHES}.{namespace}"),
+        )
+    }
+
+    fn shelf_at(&self, dir: PathBuf, folder: &str) -> Shelf {
         let store = match &self.bucket {
-            Some(bucket) => Store::in_place(bucket.folder(uid, dir.clone())),
+            Some(bucket) => Store::in_place(bucket.folder(folder, dir.clone())),
             None => Store::new(dir.join("objects")),
         };
         Shelf(dir, store.limited(self.quota.clone()))
@@ -196,7 +242,7 @@ impl Label {
 pub fn deleted(site: &Arc<Site>, job: &Tracked) {
     let (site, uid, mut record) = (site.clone(), job.uid.clone(), Record::of(site, job));
     record.label.deleted = Some(now().wall);
-    if record.status.placements == 0 && job.start.snapshots().next().is_none() {
+    if record.status.placements == 0 && !job.is_array() && job.needs(None).next().is_none() {
         return;
     }
     lock(&site.origin.archive.deleted).insert(uid.clone(), record.label.clone());
@@ -213,8 +259,7 @@ pub fn deleted(site: &Arc<Site>, job: &Tracked) {
 pub async fn keep_swept(site: Arc<Site>) {
     loop {
         let mark = site.settings.store.join(SCRUBBED_FILE);
-        let age = mark.metadata().ok().and_then(|mark| mark.modified().ok()?.elapsed().ok());
-        if age.is_none_or(|age| age > SCRUB_INTERVAL.min(site.settings.retention.0)) {
+        if !mark.exists() || disk::age(&mark) > SCRUB_INTERVAL.min(site.settings.retention.0) {
             scrub(&site).await;
             if let Err(error) = blocking(move || disk::write(&mark, b"", Outlives::Process)).await {
                 tracing::warn!(%error, "cannot record that the store was checked");
@@ -228,19 +273,15 @@ pub async fn keep_swept(site: Arc<Site>) {
 }
 
 async fn scrub(site: &Site) {
-    let is_at_stake = |job: &Tracked| {
-        job.owner.recorded().checkpoint.is_some() && !job.owner.recorded().phase.is_final()
+    let at_stake = |job: &Tracked| {
+        let saved = job.owners().filter(|(_, it)| {
+            it.recorded().checkpoint.is_some() && !it.recorded().phase.is_final()
+        });
+        saved.map(|(index, _)| (job.uid.clone(), job.member(index))).collect::<Vec<_>>()
     };
-    let uids: Vec<Name> = site
-        .origin
-        .table()
-        .jobs
-        .values()
-        .filter(|job| is_at_stake(job))
-        .map(|job| job.uid.clone())
-        .collect();
-    for uid in uids {
-        let store = site.origin.archive.shelf(&uid).store();
+    let all: Vec<_> = site.origin.table().jobs.values().flat_map(|job| at_stake(job)).collect();
+    for (uid, member) in all {
+        let store = site.origin.archive.member(&uid, member).store();
         match blocking(move || store.scrub()).await {
             Ok(0) => {}
             Ok(chunks) => tracing::error!(%uid, chunks, "removed damaged chunks from the store"),
@@ -251,14 +292,26 @@ async fn scrub(site: &Site) {
 
 async fn sweep(site: &Arc<Site>) -> anyhow::Result<()> {
     let (origin, root) = (&site.origin, site.origin.archive.root.clone());
+    let (caches, life) = (root.with_file_name(CACHES), cache::LIFE.min(site.settings.retention.0));
+    origin.warmth.forget_old();
+    for namespace in
+        blocking(move || disk::list(&caches)).await?.iter().filter_map(|it| it.0.parse().ok())
+    {
+        Cache::of(site, &namespace).work(move |cache| cache.sweep(life)).await?;
+    }
     for uid in blocking(move || disk::list(&root))
         .await?
         .iter()
         .filter_map(|(name, _)| name.parse::<Name>().ok())
     {
-        let store = origin.archive.shelf(&uid).store();
+        let each_store = |work: fn(Store) -> Result<()>| {
+            let (site, uid) = (site.clone(), uid.clone());
+            blocking(move || {
+                site.origin.archive.shelves(&uid)?.iter().map(Shelf::store).try_for_each(work)
+            })
+        };
         if origin.archive.quota.is_some() {
-            blocking(move || store.account()).await?;
+            each_store(|store| store.account()).await?;
         }
         let exists =
             |table: &super::Table| table.jobs.contains_key(&uid) || table.unreadable.contains(&uid);
@@ -280,8 +333,8 @@ async fn sweep(site: &Arc<Site>) -> anyhow::Result<()> {
             now().wall.0 - since.0 > site.settings.retention.0.as_secs() as i64
         }) {
             catalogue::expire(site, &uid).await?;
-            blocking(move || shelf.1.retain(&[], &[]).and_then(|()| disk::remove_tree(&shelf.0)))
-                .await?;
+            each_store(|store| store.retain(&[], &[])).await?;
+            blocking(move || disk::remove_tree(&shelf.0)).await?;
             lock(&origin.archive.deleted).remove(&uid);
         }
     }
@@ -308,7 +361,7 @@ mod tests {
     #[test]
     fn pages_of_a_log_may_be_repeated_or_come_too_soon() {
         let dir = tempfile::tempdir().unwrap();
-        let shelf = Shelf(dir.path().join("job"), Store::new(dir.path()));
+        let shelf = Shelf::in_dir(dir.path().join("job"));
         let pages = [(0, "abc"), (0, "abc"), (9, "z"), (2, "cde"), (0, "a")];
         assert_eq!(
             pages.map(|(offset, page)| shelf.append_log((10, 1), offset, page.as_bytes()).unwrap()),

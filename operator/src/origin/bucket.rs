@@ -1,7 +1,6 @@
 //! S3 as the place of the site's objects. Each job has a folder in the bucket.
 
 use anyhow::Context;
-use decent_model::Name;
 use decent_store::{
     At, Place, Result,
     disk::{self, Outlives},
@@ -59,8 +58,8 @@ impl Bucket {
         Ok(Self { client, url: url.into(), prefix })
     }
 
-    pub fn folder(&self, uid: &Name, shelf: PathBuf) -> Folder {
-        let (prefix, url) = (self.prefix.clone().join(&**uid), Path::new(&self.url).join(&**uid));
+    pub fn folder(&self, name: &str, shelf: PathBuf) -> Folder {
+        let (prefix, url) = (self.prefix.clone().join(name), Path::new(&self.url).join(name));
         Folder { client: self.client.clone(), prefix, url, shelf, runtime: Handle::current() }
     }
 }

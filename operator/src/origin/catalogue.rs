@@ -1,7 +1,11 @@
 //! Checkpoint objects: one for each of a job's latest generations, and those that users create to
 //! ask for one. What no object and no status names is removed from the store.
 
-use super::{archive::Record, drive, table::Tracked};
+use super::{
+    archive::Record,
+    drive,
+    table::{JobName, Tracked},
+};
 use crate::{
     api::{self, Change, in_time, unless},
     site::Site,
@@ -25,9 +29,6 @@ use tokio::sync::{Notify, watch};
 
 /// Marks the objects that the operator made, and so may remove.
 const AUTOMATIC_LABEL: &str = "decentsched.io/automatic";
-
-/// A namespace, and a Job's name in it.
-type JobName = (Name, String);
 
 #[derive(Default)]
 pub struct Catalogue {
@@ -175,7 +176,10 @@ async fn reconcile(site: &Arc<Site>, job: &JobName) -> Result<()> {
     if record.status.checkpoint.is_some() || !record.status.phase.is_final() {
         prune(site, job, &uid).await?;
     }
-    if record.status.checkpoint.is_some() || record.status.outputs.is_some() {
+    if record.status.checkpoint.is_some()
+        || record.status.outputs.is_some()
+        || record.status.array.is_some()
+    {
         let shelf = site.origin.archive.shelf(&uid);
         blocking(move || shelf.keep_record(&record)).await?;
     }
@@ -236,6 +240,10 @@ async fn answer_requests(
         let status = match (found, latest) {
             (_, Some((uid, generation))) if Some(index) <= answered => ready(uid, generation),
             (None, _) => unmet(CheckpointPhase::Failed, "this namespace has no such Job"),
+            (Some((_, status)), _) if status.array.is_some() => unmet(
+                CheckpointPhase::Failed,
+                "an array's members are saved at their own times, or when it is suspended",
+            ),
             (Some((_, status)), _) if status.phase.is_final() => {
                 unmet(CheckpointPhase::Failed, "the job ended first")
             }
@@ -253,7 +261,7 @@ async fn answer_requests(
         site.origin.table().named(&job.0, &job.1).filter(|job| job.checkpoint_request != newest)
     {
         job.checkpoint_request = newest;
-        drive::nudge(site, &job.uid, job.owner.recorded().placement.as_ref());
+        drive::nudge(site, (&job.uid, 0), job.owner.recorded().placement.as_ref());
     }
     Ok(())
 }
@@ -306,12 +314,13 @@ async fn delete(site: &Site, job: &JobName, item: &Item) -> Result<()> {
 }
 
 async fn prune(site: &Site, job: &JobName, uid: &Name) -> Result<()> {
-    let Some(arriving) = site.origin.table().jobs.get(uid).map(|job| job.arriving.clone()) else {
+    let Some(arriving) = site.origin.table().jobs.get(uid).map(|job| job.inbox.arriving.clone())
+    else {
         return Ok(());
     };
     let arriving = arriving.lock_owned().await;
     // A status from a backup does not name what was delivered after it, such as the job's result.
-    let needs = |job: &Tracked| (!job.wishes.on_hold).then(|| job.needs().collect::<Vec<_>>());
+    let needs = |job: &Tracked| (!job.wishes.on_hold).then(|| job.needs(None).collect::<Vec<_>>());
     let Some(mut keep) = site.origin.table().jobs.get(uid).and_then(|job| needs(job)) else {
         return Ok(());
     };

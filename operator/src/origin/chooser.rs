@@ -1,6 +1,8 @@
 //! Putting one job's questions to the directory: where it may go, and who can witness it.
 
-use super::{inputs::Start, reasons, table::Wishes};
+use super::{
+    environment::Environment, reading::Reading, reasons, staging::inputs::Files, table::Wishes,
+};
 use crate::{federation::Directory, site::Site};
 use decent_model::*;
 use decent_protocol::{
@@ -20,6 +22,18 @@ use std::time::Duration;
 const ASSUMED_SPEED: f64 = 10e6;
 /// The most Subsystems whose reasons a message lists.
 const MAX_REASONS: usize = 12;
+/// A job is placed only by a recent look at its Secrets, whose marks may change.
+pub const ENV_LIFE: Duration = Duration::from_secs(10);
+
+/// The inputs, and the checkpoint to start from.
+type Start = (Option<Snapshot>, Option<Generation>);
+
+/// What must be read before the job can be placed.
+#[derive(Clone, Copy, Default)]
+pub struct Wants {
+    pub files: bool,
+    pub env: bool,
+}
 
 pub struct Chooser<'a> {
     site: &'a Site,
@@ -27,10 +41,14 @@ pub struct Chooser<'a> {
     uid: &'a Name,
     namespace: &'a Name,
     wishes: &'a Wishes,
-    start: &'a Start,
+    start: &'a Reading<Files>,
+    env: &'a Reading<Environment>,
     now: Moment,
-    /// Set if the job's inputs must be read before it can be placed.
-    pub wants_inputs: bool,
+    /// What keeps it waiting for other Jobs.
+    pub hold: Option<Stall>,
+    /// What all of an array's members start from, once the first has been placed.
+    pub shared: Option<Start>,
+    pub wants: Wants,
 }
 
 /// A cluster that could take the job now.
@@ -53,12 +71,40 @@ impl<'a> Chooser<'a> {
     pub fn new(
         site: &'a Site,
         directory: &'a mut Directory,
-        (uid, namespace): (&'a Name, &'a Name),
-        wishes: &'a Wishes,
-        start: &'a Start,
+        (uid, namespace, wishes): (&'a Name, &'a Name, &'a Wishes),
+        (start, env): (&'a Reading<Files>, &'a Reading<Environment>),
         now: Moment,
     ) -> Self {
-        Self { site, directory, uid, namespace, wishes, start, now, wants_inputs: false }
+        let (hold, shared, wants) = Default::default();
+        Self { site, directory, uid, namespace, wishes, start, env, now, hold, shared, wants }
+    }
+
+    fn first_files(&mut self) -> Result<Start, Obstacle> {
+        if let Some(shared) = &self.shared {
+            return Ok(shared.clone());
+        }
+        self.hold.clone().map_or(Ok(()), |hold| Err(Obstacle::Stalled(hold)))?;
+        let spec = &self.wishes.spec;
+        if spec.inputs.is_empty() && spec.checkpoint.as_ref().is_none_or(|it| it.from.is_none()) {
+            return Ok((None, None));
+        }
+        self.wants.files = true;
+        let files = self.start.fresh(
+            self.wishes.files_key,
+            Duration::MAX,
+            "its inputs are being staged",
+        )?;
+        Ok((files.inputs, files.checkpoint.clone()))
+    }
+
+    /// Why the job's variables may not go to a site.
+    fn secrecy(&self, site: &Name) -> Option<String> {
+        if *site == self.site.name || !self.wishes.spec.has_outside_env() {
+            return None;
+        }
+        self.env
+            .value()
+            .map_or(Some("its variables have not been read".into()), |env| env.bar(site))
     }
 
     /// The Subsystems that the job allows, this site's own first.
@@ -114,6 +160,7 @@ impl<'a> Chooser<'a> {
         let host = seats
             .find_map(|seat| seat.host.as_ref())
             .ok_or((Bar::NoClusterReady, "its agent is not connected".to_owned()))?;
+        self.secrecy(&host.site).map_or(Ok(()), |why| Err((Bar::NoClusterFits, why)))?;
         let load = cluster
             .load
             .as_ref()
@@ -206,8 +253,20 @@ impl<'a> Chooser<'a> {
     }
 
     /// `here` has the job in its queue, and so has its files.
-    fn appraise(&self, openings: &[Opening], bytes: u64, here: Option<&Name>) -> Vec<Appraisal> {
+    fn appraise(
+        &self,
+        openings: &[Opening],
+        (inputs, checkpoint): (Option<Snapshot>, Option<&Generation>),
+        here: Option<&Name>,
+    ) -> Vec<Appraisal> {
+        let pieces = self.start.value().map(|files| &files.pieces[..]).unwrap_or_default();
         let candidates = openings.iter().map(|opening| {
+            let lacking = |inputs| {
+                self.site.origin.warmth.lacking((self.namespace, opening.subsystem), inputs, pieces)
+            };
+            let bytes = inputs
+                .map_or(0, lacking)
+                .saturating_add(checkpoint.map_or(0, |it| it.snapshot.bytes));
             let (peer, holds_it) =
                 (self.directory.peers.get(&opening.host.site), here == Some(opening.subsystem));
             let speed = peer.filter(|_| !holds_it).map(|peer| peer.speed.unwrap_or(ASSUMED_SPEED));
@@ -261,12 +320,6 @@ impl<'a> Chooser<'a> {
     }
 }
 
-fn bytes_to_deliver(inputs: Option<Snapshot>, checkpoint: Option<&Generation>) -> u64 {
-    inputs
-        .map_or(0, |inputs| inputs.bytes)
-        .saturating_add(checkpoint.map_or(0, |generation| generation.snapshot.bytes))
-}
-
 fn progress(checkpoint: Option<&Generation>) -> Past {
     Past {
         done: checkpoint.map(|generation| generation.progress).unwrap_or_default(),
@@ -276,12 +329,15 @@ fn progress(checkpoint: Option<&Generation>) -> Past {
 
 impl Surroundings for Chooser<'_> {
     fn choose(&mut self, status: &JobStatus, refusals: &[Refusal]) -> Result<Choice, Obstacle> {
-        validate::job(&self.wishes.spec)
-            .map_err(|invalid| Obstacle::Invalid(invalid.to_string()))?;
+        self.wishes.flaw.clone().map_or(Ok(()), |flaw| Err(Obstacle::Invalid(flaw)))?;
         let (inputs, checkpoint) = match status.started_at {
             Some(_) => (status.inputs, status.checkpoint.clone()),
-            None => self.start.files(self.wishes, self.now, &mut self.wants_inputs)?,
+            None => self.first_files()?,
         };
+        if self.wishes.spec.has_outside_env() {
+            self.wants.env = true;
+            self.env.fresh(self.wishes.env_key, ENV_LIFE, "its variables are being read")?;
+        }
         let unheard =
             |name| !self.directory.cluster(name).is_ok_and(|cluster| cluster.load.is_ok());
         if self.now < self.site.origin.warm_at && self.directory.subsystems.keys().any(unheard) {
@@ -294,8 +350,7 @@ impl Surroundings for Chooser<'_> {
         let pinned = pinned
             .or(self.destination(status).filter(|to| self.way_to(to, status, refusals).is_ok()));
         let openings = self.openings(pinned, refusals, past);
-        let appraisals =
-            self.appraise(&openings, bytes_to_deliver(inputs, checkpoint.as_ref()), None);
+        let appraisals = self.appraise(&openings, (inputs, past), None);
         let ranking: Vec<usize> = dispatch::ranking(&appraisals).collect();
         let &best =
             ranking.first().ok_or_else(|| Obstacle::Stalled(self.stall(pinned, refusals, past)))?;
@@ -349,8 +404,11 @@ impl Surroundings for Chooser<'_> {
             // A move would throw away whatever of its files has been delivered.
             Some(_) if status.phase != Phase::Queued => false,
             Some(current) => {
-                let bytes = bytes_to_deliver(status.inputs, checkpoint);
-                let appraisals = self.appraise(&openings, bytes, Some(&placement.subsystem));
+                let appraisals = self.appraise(
+                    &openings,
+                    (status.inputs, checkpoint),
+                    Some(&placement.subsystem),
+                );
                 self.site
                     .settings
                     .dispatch

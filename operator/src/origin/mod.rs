@@ -9,14 +9,20 @@ mod bucket;
 mod catalogue;
 mod chooser;
 mod drive;
+mod environment;
 mod events;
-mod inputs;
+mod ledger;
+mod members;
+mod reading;
 mod reasons;
 mod restore;
 mod service;
+mod staging;
 mod table;
+pub mod users;
 
 pub use service::answer;
+pub use staging::uploads;
 
 use crate::{
     api::{self, Change},
@@ -25,9 +31,9 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use archive::{Archive, Shelf};
-use decent_crds::{Job, access::Results};
-use decent_link::{blocking, lock, now, sleep_until};
-use decent_model::{Host, Name, PlacementId};
+use decent_crds::Job;
+use decent_link::{identity::random_secret, lock, now, sleep_until};
+use decent_model::{Digest, Host, Name, PlacementId};
 use decent_protocol::lease::Moment;
 use kube::{Api, runtime::watcher};
 use std::{
@@ -55,11 +61,17 @@ pub struct Origin {
     nudges: Mutex<HashMap<Host, Vec<PlacementId>>>,
     writers: Semaphore,
     readers: Semaphore,
+    /// For transfers, which may take hours.
+    stagers: Semaphore,
+    errands: staging::errands::Errands,
+    warmth: staging::warmth::Warmth,
+    /// Names this process's own file in each array's ledger.
+    pen: Name,
 }
 
 impl Origin {
-    pub fn new(archive: Archive, restoring: bool) -> Self {
-        Self {
+    pub fn new(archive: Archive, restoring: bool) -> Result<Self> {
+        Ok(Self {
             table: Mutex::default(),
             archive,
             catalogue: catalogue::Catalogue::default(),
@@ -70,7 +82,11 @@ impl Origin {
             nudges: Mutex::default(),
             writers: Semaphore::new(16),
             readers: Semaphore::new(8),
-        }
+            stagers: Semaphore::new(8),
+            errands: Default::default(),
+            warmth: Default::default(),
+            pen: format!("{:.16}", Digest::of(random_secret()?.as_bytes())).parse()?,
+        })
     }
 
     fn table(&self) -> MutexGuard<'_, Table> {
@@ -87,41 +103,9 @@ impl Origin {
     }
 
     /// A job's files, if it is or was in this namespace.
-    pub fn shelf_in(&self, namespace: &Name, uid: &Name) -> Option<Shelf> {
+    pub fn shelf_in(&self, namespace: &Name, uid: &Name, member: Option<u32>) -> Option<Shelf> {
         let live = self.table().jobs.get(uid).is_some_and(|job| job.namespace == *namespace);
-        (live || self.archive.is_in(namespace, uid)).then(|| self.archive.shelf(uid))
-    }
-
-    /// Those of the Job with this name, or else of the last that had it.
-    pub async fn results(
-        &self,
-        namespace: &Name,
-        name: &str,
-    ) -> decent_store::Result<Option<Results>> {
-        let live = self
-            .table()
-            .named(namespace, name)
-            .map(|job| (job.uid.clone(), Some(job.owner.recorded().clone())));
-        let Some((uid, status)) =
-            live.or_else(|| Some((self.archive.last_named(namespace, name)?, None)))
-        else {
-            return Ok(None);
-        };
-        let shelf = self.archive.shelf(&uid);
-        blocking(move || {
-            let deleted = status.is_none();
-            let status = status.map_or_else(
-                || shelf.record().map(|record| record.map(|record| record.status)),
-                |status| Ok(Some(status)),
-            )?;
-            Ok(Some(Results {
-                uid,
-                status: status.unwrap_or_default(),
-                deleted,
-                logs: shelf.logs()?,
-            }))
-        })
-        .await
+        (live || self.archive.is_in(namespace, uid)).then(|| self.archive.member(uid, member))
     }
 }
 
@@ -158,7 +142,10 @@ fn observe(site: &Arc<Site>, change: Change<Job>) {
             let removed = uid.parse().ok().and_then(|uid| origin.table().remove(&uid));
             match removed {
                 Some(job) => {
-                    drive::nudge(site, &job.uid, job.owner.recorded().placement.as_ref());
+                    for (member, owner) in job.owners() {
+                        drive::nudge(site, (&job.uid, member), owner.recorded().placement.as_ref());
+                    }
+                    origin.alarm.notify_one();
                     archive::deleted(site, &job);
                 }
                 None => guests::deleted(site, &uid),

@@ -83,7 +83,11 @@ async fn inventory(site: &Site, subsystem: &Name) -> Result<Vec<Stay>, Failure> 
             let own = |stay: &Stay| {
                 stay.placement.host == host
                     && stay.report.id
-                        == drive::placement_id(site, &stay.report.id.uid, stay.placement.number)
+                        == drive::placement_id(
+                            site,
+                            (&stay.report.id.uid, stay.report.id.member),
+                            stay.placement.number,
+                        )
             };
             stays.extend(page.into_iter().filter(own));
         }
@@ -93,7 +97,9 @@ async fn inventory(site: &Site, subsystem: &Name) -> Result<Vec<Stay>, Failure> 
 
 /// The store may have been restored too, to a time before an ended placement delivered its files.
 async fn drop_lost_files(site: &Site, stay: &mut Stay) {
-    let store = site.origin.archive.shelf(&stay.report.id.uid).store();
+    let id = &stay.report.id;
+    let member = site.origin.table().jobs.get(&id.uid).and_then(|job| job.member(id.member));
+    let store = site.origin.archive.member(&id.uid, member).store();
     let named: Vec<_> = stay.report.snapshots().collect();
     let lost: Vec<_> = blocking(move || {
         named.into_iter().filter(|snapshot| store.manifest(snapshot.manifest).is_err()).collect()
@@ -112,7 +118,9 @@ fn adopt(site: &Arc<Site>, stays: &[Stay]) -> bool {
     let mut settled = true;
     for stay in stays {
         drive::update(site, &stay.report.id.uid, |job| {
-            if job.wishes.on_hold {
+            if job.wishes.on_hold && job.is_array() {
+                settled &= job.members.value_mut().is_some_and(|it| it.array.adopt(stay, now()));
+            } else if job.wishes.on_hold {
                 job.owner.adopt(stay, now());
                 settled &= job.owner.unrecorded().is_none();
             }

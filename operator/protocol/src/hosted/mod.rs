@@ -137,6 +137,11 @@ impl Entry {
         self.cleared || self.leaving.is_some()
     }
 
+    /// The run whose work directory is the newest.
+    pub fn latest_work(&self) -> Option<u32> {
+        self.launched
+    }
+
     /// The last run that had the job's files, and whether it can no longer touch them.
     pub fn last_work(&self) -> Option<(u32, bool)> {
         Some((self.worked?, !self.unsettled))

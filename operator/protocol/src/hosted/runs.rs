@@ -13,6 +13,10 @@ use std::time::Duration;
 
 /// How long a batch system may take to say why it ended a job.
 const WINDING_DOWN: Duration = Duration::from_secs(60);
+/// Several of a sidecar's slowest heartbeats.
+const SILENCE: Duration = Duration::from_secs(20);
+/// How long a cluster's own scripts may take before a job's sidecar starts.
+const PROLOGUE: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Run {
@@ -61,6 +65,8 @@ impl Run {
 pub enum BatchState {
     /// Queued, running, or in any state that is not known to be final.
     Live,
+    /// Running, by the word of a batch system that may never notice a dead node.
+    Unwatched,
     /// Running, with notice of its end.
     Preempted,
     /// Queued, but over a limit that will keep it from ever starting.
@@ -76,7 +82,7 @@ pub enum BatchState {
 
 impl BatchState {
     pub fn is_live(&self) -> bool {
-        matches!(self, Self::Live | Self::Preempted | Self::Barred { .. })
+        matches!(self, Self::Live | Self::Unwatched | Self::Preempted | Self::Barred { .. })
     }
 }
 
@@ -91,6 +97,9 @@ pub(super) struct Seen {
     pub preempted: bool,
     /// The batch system may have started it since the last survey.
     pub outrun: bool,
+    /// While it is unwatched: its sidecar's latest request, when a survey first found that, and when
+    /// one last did.
+    pulse: Option<(Option<u64>, Moment, Moment)>,
     /// Half of the story of its end is in, and we wait until then for the rest.
     pub give_up_at: Option<Moment>,
 }
@@ -194,25 +203,11 @@ impl Hosted {
             }
             state = Some(BatchState::Live);
         }
+        let request = self.seen.sidecar.as_ref().map(|state| state.request);
+        let since = self.seen.pulse.filter(|pulse| pulse.0 == request).map_or(asked, |it| it.1);
+        self.seen.pulse = (state == Some(BatchState::Unwatched)).then_some((request, since, asked));
         self.seen.preempted |= state == Some(BatchState::Preempted);
         self.seen.gone = (!state.as_ref().is_some_and(BatchState::is_live)).then_some(state);
-    }
-
-    /// Whether only a new survey can move things on.
-    pub fn awaits_survey(&self, now: Moment) -> bool {
-        let idle = self.busy.is_none() && self.entry.outcome.is_none();
-        idle && self.entry.run.as_ref().map_or(
-            self.entry.runs > 0 && !self.held && self.holding.left(now).is_some(),
-            |run| {
-                let unexplained =
-                    self.seen.sidecar.as_ref().is_some_and(|state| state.end.is_some());
-                self.seen.gone.is_none()
-                    && (run.stage == Stage::Submitting
-                        || run.stopping.is_some()
-                        || unexplained
-                        || self.seen.outrun)
-            },
-        )
     }
 
     pub(super) fn run_task_done(&mut self, task: Task, result: Done, now: Moment) {
@@ -299,6 +294,13 @@ impl Hosted {
         task.filter(|_| run.stopping.is_none())
     }
 
+    fn has_no_pulse(&self, cluster: &impl Cluster) -> bool {
+        self.seen.pulse.is_some_and(|(request, since, until)| {
+            let patience = if request.is_some() { SILENCE } else { SILENCE + PROLOGUE };
+            since.until(until) > patience + 2 * cluster.spool_delay()
+        })
+    }
+
     /// How the run ended, once that is as clear as it will get.
     fn end_of_run(&mut self, cluster: &impl Cluster, now: Moment) -> Option<RunEnd> {
         let run = self.entry.run.as_ref()?;
@@ -316,6 +318,9 @@ impl Hosted {
                 record
             }
             (None, None) if !launched && self.seen.dismissed => made_up(Ending::Cancelled, ""),
+            (None, None) if self.has_no_pulse(cluster) => {
+                made_up(Ending::NodeFailure, "the job's first node has fallen silent")
+            }
             (None, None) => {
                 self.seen.give_up_at = None;
                 return None;
@@ -390,6 +395,8 @@ impl Hosted {
             }
             _ => {}
         }
+        // Its inputs may have been damaged on this cluster.
+        entry.fetched &= end.ending != Ending::SetupFailed || entry.offer.inputs.is_none();
         entry.fruitless = end.ending == Ending::Walltime && !run.added_checkpoint;
 
         let spec = &entry.offer.spec;

@@ -23,12 +23,17 @@ pub(super) fn of(
     };
     let message = status.message.as_deref().unwrap_or_default();
     match (status.phase, status.reason, stall) {
+        (Phase::Succeeded, ..) if status.owes_outputs(spec) => match &watch.unpublished {
+            Some(why) => add(Stalled, true, "CannotPublish", why),
+            None => add(Reconciling, true, "Publishing", "its outputs are being copied"),
+        },
         (Phase::Succeeded, ..) => add(Complete, true, "Succeeded", message),
         (Phase::Failed, reason, _) => {
             let reason = format!("{:?}", reason.unwrap_or(Failure::Error));
             add(Failed, true, &reason, message);
             add(Stalled, true, &reason, message);
         }
+        (_, _, Some(wait)) if wait.is_wait() => add(Reconciling, true, wait.reason, &wait.message),
         (_, _, Some(stall)) => add(Stalled, true, stall.reason, &stall.message),
         // A job that is at rest as asked has nothing to reconcile.
         (Phase::Suspended, ..) if status.placement.is_none() => {}

@@ -3,9 +3,11 @@
 //! Decisions change `status`. Whatever others may rely on (an offer, a grant, a farewell) is read
 //! from `recorded`, the status that the apiserver is known to hold.
 
+pub mod array;
 mod conditions;
 mod failover;
 pub mod history;
+pub mod parents;
 
 use crate::{
     lease::{Grant, Moment, Now},
@@ -79,6 +81,15 @@ pub struct Stall {
     pub message: String,
 }
 
+impl Stall {
+    /// The reason of one that is in the ordinary course of things, and so is not shown as Stalled.
+    pub const WAITING: &str = "Waiting";
+
+    pub fn is_wait(&self) -> bool {
+        self.reason == Self::WAITING
+    }
+}
+
 /// A cluster that would not have the job, and is not asked again for a while.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Refusal {
@@ -96,6 +107,7 @@ pub struct Next {
     pub ask_promise: bool,
     /// The offer went unanswered, so other jobs should not wait for that cluster either.
     pub shun: bool,
+    pub stall: Option<Stall>,
     pub wake: Option<Moment>,
 }
 
@@ -134,6 +146,8 @@ struct Watch {
     trouble: Option<String>,
     checkpoint_error: Option<String>,
     witness_lost: bool,
+    /// Why the outputs are not yet where the spec says.
+    unpublished: Option<String>,
 }
 
 impl Watch {
@@ -234,8 +248,14 @@ impl Owner {
         }
         self.status.observed_generation = intent.generation;
         self.status.conditions =
-            conditions::of(&self.status, intent.spec, &self.watch, stall, now.wall);
-        next
+            conditions::of(&self.status, intent.spec, &self.watch, stall.clone(), now.wall);
+        Next { stall, ..next }
+    }
+
+    /// The outputs have been copied to these destinations, or cannot be for now.
+    pub fn published(&mut self, result: Result<Digest, String>) {
+        self.watch.unpublished = result.as_ref().err().map(|why| brief(why));
+        self.status.published = result.ok().or(self.status.published);
     }
 
     fn find_place(
@@ -343,7 +363,9 @@ impl Owner {
             id,
             namespace,
             name,
-            spec: spec.clone(),
+            spec: spec.for_host(),
+            env: Default::default(),
+            array: None,
             placement: status.placement.clone()?,
             era,
             rerun: status.rerun,

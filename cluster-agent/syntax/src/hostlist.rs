@@ -31,6 +31,27 @@ fn names(item: &str) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+    #[test]
+    fn any_list_of_ranges_gives_back_its_hosts() {
+        let mut random = StdRng::seed_from_u64(1);
+        for _ in 0..500 {
+            let (mut hosts, mut items) = (Vec::new(), Vec::new());
+            for stem in &["n", "gpu-", "r1c"][..random.random_range(1..=3)] {
+                let (width, mut ranges) = (random.random_range(1..4), Vec::new());
+                for _ in 0..random.random_range(1..4) {
+                    let first = random.random_range(0..120);
+                    let last = first + random.random_range(0..4);
+                    hosts.extend((first..=last).map(|n| format!("{stem}{n:0width$}.ib")));
+                    let end = if last > first { format!("-{last:0width$}") } else { String::new() };
+                    ranges.push(format!("{first:0width$}{end}"));
+                }
+                items.push(format!("{stem}[{}].ib", ranges.join(",")));
+            }
+            assert_eq!(expand(&items.join(",")), hosts);
+        }
+    }
 
     #[test]
     fn ranges_keep_their_zeros_and_multiply() {

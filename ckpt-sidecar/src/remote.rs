@@ -1,45 +1,33 @@
-//! Running a command on another of the job's nodes, under DMTCP.
+//! Running a command on another of the job's nodes.
 //!
-//! The asker listens, and files a request. The sidecar has that node start a *task*, which connects
-//! back, runs the command, and carries its streams and its exit code. Both ends are under DMTCP, so
-//! their connection is saved and restored like any other.
+//! The asker listens, and has that node start a *task*, which connects back, shows a secret, runs the
+//! command, and carries its streams and its exit code.
 
-use super::{GROUP_VARIABLE, anchor::Layout};
-use crate::{commit, exit_code, lock};
-use anyhow::{Context, Result, bail};
+use crate::{dmtcp::GROUP_VARIABLE, exit_code, lock};
+use anyhow::{Context, Result};
 use decent_model::Digest;
-use decent_store::disk::{self, Outlives};
 use serde::{Deserialize, Serialize};
 use std::{
     ffi::OsString,
     io::{self, Read, Write},
-    net::{SocketAddr, TcpListener, TcpStream},
-    path::{Path, PathBuf},
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
+    path::PathBuf,
     process::{Command, Stdio},
     sync::{Arc, Mutex},
     thread,
     time::{Duration, Instant},
 };
 
-/// In the attempt's directory.
-pub const REQUESTS: &str = "requests";
+/// By these a node's PBS daemon knows its own tasks.
+const TASK_VARIABLES: [&str; 4] = ["PBS_TASKNUM", "PBS_NODENUM", "PBS_VNODENUM", "PBS_MOMPORT"];
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(600);
 const LARGEST_FRAME: u32 = 16 << 20;
 
-/// What the job's processes have to tell the sidecar.
-#[derive(Serialize, Deserialize)]
-pub enum Request {
-    /// Its asker removes it once the task has connected.
-    Launch {
-        group: usize,
-        address: SocketAddr,
-        secret: String,
-    },
-    /// The job has tried something that would run outside DMTCP.
-    Refusal(String),
-    /// A part of the job that is not the user's has died.
-    Crash(String),
-    Exit(i32),
+/// How a task finds its asker. It lies in a private file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Call {
+    pub address: SocketAddr,
+    pub secret: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -58,19 +46,13 @@ enum Frame {
     Order,
 }
 
-pub fn file(request: &Request) -> Result<PathBuf> {
-    let dir = commit::run_dir()?;
-    let path = dir.join(REQUESTS).join(format!("{:.16}", crate::secret()?));
-    disk::write_json(&path, request, Outlives::Process)?;
-    commit::ring(&dir);
-    Ok(path)
-}
-
 impl Order {
-    /// With this process's directory and environment, but not what belongs to its group.
+    /// With this process's directory and environment, but not what belongs to its group or node.
     pub fn here(words: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Self> {
         let is_own = |name: &OsString| {
-            name == GROUP_VARIABLE || name.as_encoded_bytes().starts_with(b"DMTCP_")
+            name == GROUP_VARIABLE
+                || TASK_VARIABLES.iter().any(|own| name == own)
+                || name.as_encoded_bytes().starts_with(b"DMTCP_")
         };
         let env = std::env::vars_os().filter(|(name, _)| !is_own(name)).collect();
         Ok(Self {
@@ -80,9 +62,14 @@ impl Order {
         })
     }
 
+    pub fn run_here(&self, input: Option<Stdio>) -> Result<i32> {
+        let status = self.command()?.stdin(input.unwrap_or_else(Stdio::null)).status();
+        status.map(exit_code).with_context(|| format!("cannot run {:?}", self.words[0]))
+    }
+
     fn command(&self) -> Result<Command> {
-        let mut command = Command::new(self.words.first().context("there is no command")?);
-        command.args(&self.words[1..]).envs(self.env.iter().cloned()).current_dir(&self.dir);
+        let mut command = crate::step::command(&self.words)?;
+        command.envs(self.env.iter().cloned()).current_dir(&self.dir);
         Ok(command)
     }
 }
@@ -125,39 +112,50 @@ fn pump(
     })
 }
 
-fn connect(layout: &Layout, group: usize) -> Result<TcpStream> {
-    let (listener, secret) = (TcpListener::bind((layout.address, 0))?, crate::secret()?);
-    let request =
-        file(&Request::Launch { group, address: listener.local_addr()?, secret: secret.clone() })?;
-    let began = Instant::now();
-    listener.set_nonblocking(true)?;
-    while began.elapsed() < LAUNCH_PATIENCE {
-        let Ok((mut stream, _)) = listener.accept() else {
-            thread::sleep(Duration::from_millis(5).max(began.elapsed() / 20));
-            continue;
-        };
-        let mut shown = vec![0; secret.len()];
-        stream.set_read_timeout(Some(Duration::from_secs(5)))?;
-        if stream.read_exact(&mut shown).is_ok()
-            && Digest::of(&shown) == Digest::of(secret.as_bytes())
-        {
-            stream.set_read_timeout(None)?;
-            drop(listener);
-            disk::remove_file(&request)?;
-            return Ok(stream);
-        }
+impl Call {
+    pub fn listen(address: Ipv4Addr) -> Result<(TcpListener, Self)> {
+        let listener = TcpListener::bind((address, 0))?;
+        listener.set_nonblocking(true)?;
+        let call = Self { address: listener.local_addr()?, secret: crate::secret()? };
+        Ok((listener, call))
     }
-    disk::remove_file(&request)?;
-    bail!("no task started on {}", layout.groups[group].host)
+
+    /// `None` if it has not come in time, or by when there is no more `hope`.
+    pub fn await_task(
+        &self,
+        listener: TcpListener,
+        mut hope: impl FnMut() -> bool,
+    ) -> Result<Option<TcpStream>> {
+        let began = Instant::now();
+        while began.elapsed() < LAUNCH_PATIENCE && hope() {
+            let Ok((mut stream, _)) = listener.accept() else {
+                thread::sleep(Duration::from_millis(5).max(began.elapsed() / 20));
+                continue;
+            };
+            let mut shown = vec![0; self.secret.len()];
+            stream.set_read_timeout(Some(Duration::from_secs(5)))?;
+            if stream.read_exact(&mut shown).is_ok()
+                && Digest::of(&shown) == Digest::of(self.secret.as_bytes())
+            {
+                stream.set_read_timeout(None)?;
+                return Ok(Some(stream));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The task's part.
+    pub fn serve(&self) -> Result<()> {
+        let mut stream = TcpStream::connect(self.address)
+            .with_context(|| format!("cannot reach {}", self.address))?;
+        stream.write_all(self.secret.as_bytes())?;
+        obey(stream)
+    }
 }
 
-/// Returns the command's exit code. Without `input`, it has none.
-pub fn run(layout: &Layout, group: usize, order: &Order, input: Option<Stdio>) -> Result<i32> {
-    if std::env::var(GROUP_VARIABLE).is_ok_and(|own| own == group.to_string()) {
-        let status = order.command()?.stdin(input.unwrap_or_else(Stdio::null)).status();
-        return status.map(exit_code).with_context(|| format!("cannot run {:?}", order.words[0]));
-    }
-    let stream = connect(layout, group)?;
+/// Gives a task its order, and returns the command's exit code. Without `input`, it has none.
+pub fn attend(stream: TcpStream, order: &Order, input: Option<Stdio>) -> Result<i32> {
+    stream.set_nodelay(true)?;
     let out = Arc::new(Mutex::new(stream.try_clone()?));
     send(&out, Frame::Order, &serde_json::to_vec(order)?)?;
     match input {
@@ -165,9 +163,7 @@ pub fn run(layout: &Layout, group: usize, order: &Order, input: Option<Stdio>) -
         None => send(&out, Frame::Input, b"")?,
     }
     loop {
-        match receive(&stream)
-            .with_context(|| format!("lost the task on {}", layout.groups[group].host))?
-        {
+        match receive(&stream)? {
             (Frame::Output, bytes) => {
                 io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush())?
             }
@@ -177,14 +173,8 @@ pub fn run(layout: &Layout, group: usize, order: &Order, input: Option<Stdio>) -
     }
 }
 
-/// `decent-ckpt task`.
-pub fn serve(request: &Path) -> Result<()> {
-    let Some(Request::Launch { address, secret, .. }) = disk::read_json(request)? else {
-        return Ok(());
-    };
-    let mut stream =
-        TcpStream::connect(address).with_context(|| format!("cannot reach {address}"))?;
-    stream.write_all(secret.as_bytes())?;
+fn obey(stream: TcpStream) -> Result<()> {
+    stream.set_nodelay(true)?;
     let order: Order = serde_json::from_slice(&receive(&stream)?.1)?;
     let out = Arc::new(Mutex::new(stream.try_clone()?));
     let child = order

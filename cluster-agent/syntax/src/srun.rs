@@ -69,9 +69,7 @@ impl Step {
                 "-n" | "--ntasks" => step.tasks = Some(count()?),
                 "-N" | "--nodes" => step.nodes = Some(count()?),
                 "--ntasks-per-node" => step.per_node = Some(count()?),
-                "-w" | "--nodelist" => {
-                    step.hosts = value()?.split(',').map(str::to_owned).collect()
-                }
+                "-w" | "--nodelist" => step.hosts = crate::hostlist::expand(value()?),
                 "-D" | "--chdir" => step.dir = Some(value()?.into()),
                 "--mpi" => step.without_mpi = value()? == "none",
                 "--export" if value()?.eq_ignore_ascii_case("all") => {}
