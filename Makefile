@@ -6,7 +6,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,--config 'target."cfg(unix)".runner=
 # The folder of workload logs that the benchmarks replay.
 TRACES ?= ../shared/traces
 
-.PHONY: build demo test lint test-build proofs chaos survival bench crds
+.PHONY: build demo test lint test-build proofs chaos survival at-scale bench crds
 
 build:
 	@e2e/install build
@@ -42,6 +42,9 @@ chaos: test-build
 
 survival: test-build
 	SURVIVAL_RUNS=5 cargo test $(AS_ROOT) --locked --workspace --test lab survives_the_loss -- --nocapture
+
+at-scale: test-build
+	SWEEP_MEMBERS=2000 PIPELINE_MIB=2048 cargo test $(AS_ROOT) --locked --workspace --test lab -- --nocapture a_sweep_that a_large_file
 
 bench: build
 	@e2e/install lab

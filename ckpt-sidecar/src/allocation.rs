@@ -10,6 +10,8 @@ use std::{collections::HashSet, fs, path::Path};
 pub const NODE_FILE: &str = "nodefile";
 /// Beside it: PBS's own list, by whose lines `pbsdsh` numbers the nodes.
 pub const PBS_LIST: &str = "nodefile.pbs";
+/// And a link to `pbsdsh` itself, which a script's own PATH may lack.
+pub const PBSDSH: &str = "pbsdsh";
 
 pub fn is_same_host(a: &str, b: &str) -> bool {
     a.split('.').next() == b.split('.').next()
@@ -26,6 +28,11 @@ pub fn hosts(dir: &Path, spec: &RunSpec) -> Result<Vec<String>> {
             let path = given("PBS_NODEFILE")?;
             let (listed, mut seen) = (fs::read_to_string(&path).at(path.as_ref())?, HashSet::new());
             fs::write(dir.join(PBS_LIST), &listed).at(dir)?;
+            if spec.shell.is_none() {
+                let found = crate::dmtcp::mpi::on_path(PBSDSH.as_ref()).next();
+                let found = found.context("pbsdsh is not on PATH; set the profile's remoteShell")?;
+                std::os::unix::fs::symlink(found, dir.join(PBSDSH)).at(dir)?;
+            }
             listed.split_whitespace().filter(|&host| seen.insert(host)).map(String::from).collect()
         }
         Some(System::Slurm) | None => given("SLURM_JOB_NODELIST")

@@ -4,7 +4,7 @@
 //! which calls back, and is then ended. The task lives on under the node's own daemon.
 
 use crate::{
-    allocation::{PBS_LIST, is_same_host},
+    allocation::{PBS_LIST, PBSDSH, is_same_host},
     dmtcp::front::address_towards,
     remote::{self, Call, Order},
 };
@@ -34,7 +34,7 @@ pub fn run(
         .at(dir)?;
     let task = [std::env::current_exe()?, "answer".into(), request.path().into()];
     let (mut command, mut turn) =
-        (Command::new(shell.iter().flatten().next().map_or("pbsdsh", |it| it)), None);
+        (Command::new(shell.iter().flatten().next().map_or(dir.join(PBSDSH), Into::into)), None);
     if let Some(shell) = &shell {
         let line = shlex::try_join(task.iter().filter_map(|word| word.to_str()))?;
         command.args(shell.iter().skip(1)).arg(host).arg(line);

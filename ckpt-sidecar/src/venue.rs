@@ -11,7 +11,7 @@ use crate::{
     step::{self, Venue},
 };
 use anyhow::{Context, Result, anyhow};
-use decent_model::{Scope, System};
+use decent_model::{Mpi, Scope, System};
 use decent_protocol::spool::RunSpec;
 use decent_store::{At, disk};
 use decent_syntax::srun::Step;
@@ -66,7 +66,7 @@ pub fn settle(dir: &Path, spec: &mut RunSpec) -> Result<Vec<String>> {
                 .transpose()?
                 .map(|it| (SHELL_VARIABLE, it)),
         );
-        if !spec.job.saves_memory() {
+        if !spec.job.saves_memory() || spec.job.checkpoint.iter().any(|it| it.mpi == Some(Mpi::Mana)) {
             variables.extend(for_mpirun(text(&node_file), text(&bin.join(RSH))));
         }
     }

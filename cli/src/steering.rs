@@ -150,7 +150,7 @@ pub async fn wait(jobs: &Api<Job>, job: Job) -> Result<ExitCode> {
             .holding(ConditionKind::Stalled)
             .map(|it| print::harmless(&it.message))
             .unwrap_or_default();
-        if stall != said && !stall.is_empty() {
+        if stall != said && !stall.is_empty() && status.phase != Phase::Failed {
             eprintln!("The job is stalled: {stall}.");
         }
         said = stall;

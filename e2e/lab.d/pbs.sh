@@ -2,6 +2,8 @@
 # One site's TORQUE or OpenPBS cluster, from the build whose qsub is on PATH. Each space has its own
 # /var/spool, where both keep their files.
 
+ACCOUNT=scientist
+
 # The prefix of each, by a daemon that the other lacks.
 pbs_prefix() {
     local dir mark=pbs_comm
@@ -19,10 +21,20 @@ job_environment() {
 }
 
 qmgr_script() {
-    echo "set server acl_roots = root"
     echo "set queue $1 resources_max.walltime = 48:00:00"
     echo "set server scheduler_iteration = 1"
     echo "set server scheduling = true"
+}
+
+# TORQUE takes no jobs from root, so these sites have an account for their agent. It gets its own
+# copy of the programs, since it may not be able to reach the checkout.
+create_account() {
+    local files=$D/$1
+    chmod go+x "$D" "$files"
+    { cat /etc/passwd && echo "$ACCOUNT:x:4242:65534::$files/home:/bin/bash"; } >"$files/passwd"
+    chown 4242 "$files/home"
+    install -d -m 1777 "$files/scratch"
+    install -D -t "$files/programs" "$BIN"/{decent-agent,decent-ckpt,libdecent_dmtcp.so}
 }
 
 create_torque() {

@@ -21,6 +21,7 @@ batch() { [[ $(backend "$1") == local ]] || "${2/\%s/$(backend "$1")}" "$1"; }
 create_site() {
     local site=$1
     mkdir -p "$D/$site"/{bin,home}
+    [[ ! $(backend "$site") =~ torque|openpbs ]] || create_account "$site"
     start_site_space "$site"
     create_kubernetes "$site"
     batch "$site" create_%s
@@ -46,8 +47,15 @@ subsystems() {
     done
 }
 
+# The words that run a site's agent.
+agent_words() {
+    AGENT=(decent-agent)
+    [[ ! -f $D/$1/passwd ]] || AGENT=("USER=$ACCOUNT" setpriv --reuid "$ACCOUNT" --regid nogroup --clear-groups "$D/$1/programs/decent-agent")
+}
+
 enrol_agent() {
-    inside "$1" decent-agent enrol <<<"$2"
+    agent_words "$1"
+    inside "$1" env "${AGENT[@]}" enrol <<<"$2"
 }
 
 join_site() {
@@ -70,8 +78,9 @@ start_operator() {
 start_agent() {
     local variables=()
     [[ ! -f $D/$1/agent.env ]] || mapfile -t variables <"$D/$1/agent.env"
-    daemon "$1" agent env "${variables[@]}" \
-        decent-agent run --backend "$(backend "$1")" --poll 1s --spool-delay 2s --nodes "$NODES" --cpus 8
+    agent_words "$1"
+    daemon "$1" agent env "${variables[@]}" "${AGENT[@]}" \
+        run --backend "$(backend "$1")" --poll 1s --spool-delay 2s --nodes "$NODES" --cpus 8
 }
 
 subsystems_are_ready() {

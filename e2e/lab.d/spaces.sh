@@ -120,6 +120,7 @@ start_world() {
 # MPI leaves files in /dev/shm when it is killed, so each space has its own.
 private_mounts() {
     mkdir -p "$(spool "$1")"
+    [[ ! -f $D/${1:0:1}/passwd ]] || echo -n "mount --bind $D/${1:0:1}/passwd /etc/passwd && "
     echo "mount --bind $D/${1:0:1}/hosts /etc/hosts && mount -t tmpfs tmpfs /dev/shm && mount --bind $(spool "$1") /var/spool"
 }
 

@@ -1,5 +1,7 @@
 //! Driving `e2e/lab` from tests and benchmarks. Anything unexpected panics, with the evidence.
 
+mod servers;
+
 use decent_crds::Job;
 use decent_model::{JobStatus, Phase};
 use kube::{
@@ -122,7 +124,7 @@ impl Lab {
     pub fn command(&self) -> Command {
         let mut command = Command::new(repo().join("e2e/lab"));
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let others = std::env::split_paths(&path).filter(|dir| !dir.join("dmtcp_launch").exists());
+        let others = std::env::split_paths(&path).filter(|dir| !["dmtcp_launch", "mana_launch"].iter().any(|it| dir.join(it).exists()));
         let dmtcp = self.has_dmtcp.then(|| PathBuf::from(DMTCP_BIN));
         command.env(
             "PATH",
@@ -209,13 +211,14 @@ impl Lab {
         )
     }
 
+    pub fn decent_command(&self, site: &str) -> Command {
+        let mut command = Command::new(binaries().join("decent"));
+        command.env("KUBECONFIG", self.kubeconfig(site));
+        command
+    }
+
     pub fn decent(&self, site: &str, words: &str) -> Result<String, String> {
-        output(
-            Command::new(binaries().join("decent"))
-                .env("KUBECONFIG", self.kubeconfig(site))
-                .args(words.split_whitespace()),
-            "",
-        )
+        output(self.decent_command(site).args(words.split_whitespace()), "")
     }
 
     /// Runs `decent get`, and returns the directory.

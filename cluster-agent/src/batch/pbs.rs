@@ -79,9 +79,11 @@ impl Pbs {
 
     /// This account's job of that name, unless it is over.
     async fn find(&self, name: &str) -> Result<Option<Record>> {
-        let ids = call("qselect", ["-u", &self.account, "-N", name, "-s", "HQRSTW"]).text().await?;
-        let Some(id) = ids.lines().find_map(output::job_id) else { return Ok(None) };
-        Ok(self.jobs(Some(id)).await?.into_iter().find(|job| job.get("Job_Name") == name))
+        // TORQUE's qselect cannot ask for suspended jobs by their state.
+        let ids = call("qselect", ["-u", &self.account, "-N", name]).text().await?;
+        let Some(id) = ids.lines().filter_map(output::job_id).next_back() else { return Ok(None) };
+        let is_live = |job: &Record| job.get("Job_Name") == name && !matches!(job.get("job_state"), "C" | "E" | "F");
+        Ok(self.jobs(Some(id)).await?.into_iter().find(is_live))
     }
 
     /// The options of qsub and qalter that give a job its size and time.

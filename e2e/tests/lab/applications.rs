@@ -115,7 +115,7 @@ fn lammps_resumes_on_another_cluster_at_another_size() {
 #[test]
 fn gromacs_resumes_on_another_cluster_at_another_size() {
     let (lab, scratch) = (lab_alone(), tempfile::tempdir().unwrap());
-    let (deck, dir) = (repo().join("e2e/decks/water"), scratch.path().display());
+    let (deck, dir) = (repo().join("examples/gromacs"), scratch.path().display());
     lab.shell("a", &format!("cd {dir}; sh {}/prep.sh; gmx -quiet convert-tpr -s md.tpr -nsteps 8000 -o long.tpr; mv long.tpr md.tpr", deck.display()));
     lab.kubectl("a", &format!("create configmap water --from-file={dir}/md.tpr"));
     let mdrun = "gmx_mpi -quiet mdrun -deffnm md -ntomp 1 -reprod -cpi md.cpt";

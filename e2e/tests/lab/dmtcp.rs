@@ -210,11 +210,7 @@ fn what_cannot_be_saved_is_named_and_an_exit_code_is_the_jobs_own() {
 #[cfg_attr(not(dmtcp), ignore = "dmtcp_launch is not on PATH")]
 fn an_account_without_root_runs_it_and_no_other_can_reach_its_coordinator() {
     let lab = dmtcp_lab(Some("--sites 1 --nodes 2"));
-    lab.shell("a", "install -d -m 1777 ~/../scratch");
-    agent_without_root(&lab);
-    until("the second agent's doctor", || {
-        lab.dir.join("a/guest/.decentsched/doctor.json").exists()
-    });
+    dmtcp_without_root(&lab);
     submit(&lab, "private", under_dmtcp("srun --mpi=none sleep 1h", 2));
     await_checkpoint(&lab, "private");
     for node in ["a1", "a2"] {

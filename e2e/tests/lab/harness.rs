@@ -185,6 +185,11 @@ pub fn submit(lab: &Lab, name: &str, spec: Value) {
     lab.apply("a", &job(name, spec));
 }
 
+/// Runs `decent` at site a, with words that may hold spaces and with text on its input.
+pub fn decent_with(lab: &Lab, words: &[&str], input: &str) -> Result<String, String> {
+    output(lab.decent_command("a").args(words), input)
+}
+
 /// Starts a job from a on one cluster, and then lets it move to others.
 pub fn start_on(lab: &Lab, name: &str, mut spec: Value, first: &str, later: &[&str]) -> JobStatus {
     spec["placement"] = on(&[first]);
@@ -237,6 +242,13 @@ pub fn agent_without_root(lab: &Lab) {
     );
     let tenants = json!([{"site": "a", "namespaces": ["default"], "agent": "guest"}]);
     lab.patch("a", "subsystem/a", json!({"tenants": tenants})).unwrap();
+}
+
+/// The same, once that agent has tested DMTCP.
+pub fn dmtcp_without_root(lab: &Lab) {
+    lab.shell("a", "install -d -m 1777 ~/../scratch");
+    agent_without_root(lab);
+    until("the second agent's doctor", || lab.dir.join("a/guest/.decentsched/doctor.json").exists());
 }
 
 /// The nodes of a job's latest attempt, head first.

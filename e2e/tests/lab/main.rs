@@ -3,20 +3,26 @@
 //! Tests start in the order of their names, and those that need the machine alone come first.
 
 mod applications;
+mod arrays;
 mod bounds;
 mod chaos;
 mod checkpoints;
+mod conformance;
 mod dmtcp;
 mod dmtcp_faults;
 mod harness;
 mod jobs;
 mod leases;
 mod ledger;
+mod manual;
 mod moves;
+mod pipelines;
 mod planning;
+mod profiles;
 mod recovery;
 mod simulate;
 mod slurm_traps;
+mod staging;
 mod stores;
 mod the_lab;
 mod trust;

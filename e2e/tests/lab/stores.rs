@@ -101,12 +101,7 @@ fn a_damaged_checkpoint_is_mended_or_passed_over_and_the_job_never_starts_again(
 #[test]
 fn a_site_keeps_its_checkpoints_in_s3_within_a_quota_and_collects_the_rest() {
     let lab = own_lab("--sites 1 --backend local");
-    let (bucket, minio) = (lab.dir.join("a/s3/jobs"), repo().join(".tools/s3/bin/minio"));
-    fs::create_dir_all(&bucket).unwrap();
-    let server =
-        "MINIO_ROOT_USER=decent MINIO_ROOT_PASSWORD=decentsched MINIO_UPDATE=off MINIO_BROWSER=off";
-    lab.shell("a", &format!("{server} setsid -f {} server --address 127.0.0.1:9000 ~/../s3 &>~/../s3.log </dev/null", minio.display()));
-    until("S3", || lab.try_shell("a", "grep -q ^API ~/../s3.log").is_ok());
+    let bucket = lab.start_s3("a", "jobs");
     let client = "AWS_ACCESS_KEY_ID=decent\nAWS_SECRET_ACCESS_KEY=decentsched\nAWS_ENDPOINT=http://127.0.0.1:9000\nAWS_ALLOW_HTTP=true";
     fs::write(lab.dir.join("a/operator.env"), client).unwrap();
     restart_operator(&lab, "a", "--s3=s3://jobs/site-a\n--job-quota=8Mi\n--retention=2s");

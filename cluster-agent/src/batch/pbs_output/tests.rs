@@ -104,7 +104,7 @@ fn openpbs_nodes_and_queue_are_read_together() {
         [(false, false, 2, 4, &[0, 1][..]), (true, false, 2, 8, &[]), (true, true, 1, 1, &[])]
     );
     assert_eq!((found.limits.max_walltime, found.jobs[1].left), (Some(Span::secs(172_800)), 600));
-    assert_eq!(own(&jobs, "root")["running"].1, Unwatched);
+    assert_eq!(own(&jobs, "scientist")["running"].1, Unwatched);
     let wrong = Profile { partition: Some("nope".into()), ..Profile::default() };
     assert!(
         partition(&settings("openpbs"), &nodes, &jobs, &wrong)

@@ -7,11 +7,12 @@ mod gauges;
 mod planning_pass;
 mod simulations;
 mod slurm_slice;
+mod transfers;
 
 use simulations::Traces;
 
-const PARTS: [&str; 6] =
-    ["checkpoints", "control-plane", "failures", "planning-pass", "simulations", "slurm-slice"];
+const PARTS: [&str; 7] =
+    ["checkpoints", "control-plane", "failures", "planning-pass", "simulations", "slurm-slice", "transfers"];
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).collect();
@@ -24,6 +25,7 @@ fn main() {
             ("checkpoints", _) => checkpoints::run(),
             ("failures", Ok(traces)) => simulations::failures(&traces),
             ("control-plane", _) => control_plane::run(),
+            ("transfers", _) => transfers::run(),
             ("planning-pass", _) => planning_pass::run(),
             ("simulations", Ok(traces)) => simulations::run(&traces),
             (_, Ok(traces)) => slurm_slice::run(&traces),

@@ -245,11 +245,13 @@ impl Array {
             [Phase::Running, Phase::Succeeded, Phase::Failed].map(|phase| count(self, phase));
         let is_open =
             !(self.plan.spec.cancel || spec.suspend || intent.on_hold || status.phase.is_final());
-        if is_open && self.plan.flaw.is_none() {
+        // A round or a member's end that is not yet recorded may be taken back.
+        let is_begun = whole.recorded.array.as_ref().map_or(0, |it| it.round) == array.round;
+        self.stirred |= !is_begun;
+        if is_open && is_begun && self.plan.flaw.is_none() {
             let throttle = spec.array.as_ref().and_then(|it| it.max_running);
             let most = throttle.map_or(usize::MAX, |most| most as usize).min(MAX_UNDER_WAY);
-            let under_way = self.live.len() - succeeded - failed;
-            for _ in under_way..most.min(running + running.max(WINDOW)) {
+            for _ in self.live.len()..most.min(running + running.max(WINDOW)) {
                 let Some(index) = self.plan.to_do.pop() else { break };
                 self.revive(index, array.round, now.mono);
             }
