@@ -30,7 +30,8 @@ pub fn hosts(dir: &Path, spec: &RunSpec) -> Result<Vec<String>> {
             fs::write(dir.join(PBS_LIST), &listed).at(dir)?;
             if spec.shell.is_none() {
                 let found = crate::dmtcp::mpi::on_path(PBSDSH.as_ref()).next();
-                let found = found.context("pbsdsh is not on PATH; set the profile's remoteShell")?;
+                let found =
+                    found.context("pbsdsh is not on PATH; set the profile's remoteShell")?;
                 std::os::unix::fs::symlink(found, dir.join(PBSDSH)).at(dir)?;
             }
             listed.split_whitespace().filter(|&host| seen.insert(host)).map(String::from).collect()

@@ -66,7 +66,9 @@ pub fn settle(dir: &Path, spec: &mut RunSpec) -> Result<Vec<String>> {
                 .transpose()?
                 .map(|it| (SHELL_VARIABLE, it)),
         );
-        if !spec.job.saves_memory() || spec.job.checkpoint.iter().any(|it| it.mpi == Some(Mpi::Mana)) {
+        if !spec.job.saves_memory()
+            || spec.job.checkpoint.iter().any(|it| it.mpi == Some(Mpi::Mana))
+        {
             variables.extend(for_mpirun(text(&node_file), text(&bin.join(RSH))));
         }
     }

@@ -83,7 +83,9 @@ start_torque() {
     done
 }
 
-torque_is_ready() { [[ $(inside "$1" pbsnodes -a | grep -cE '^ *state = (free|job-)') == "$NODES" ]]; }
+openpbs_is_ready() { [[ $(inside "$1" pbsnodes -a | grep -cE '^ *state = (free|job-)') == "$NODES" ]]; }
+
+torque_is_ready() { node_names "$1" | inside "$1" xargs pbsnodes -c && openpbs_is_ready "$1"; }
 
 create_openpbs() {
     local site=$1 space node prefix=${PREFIXES[openpbs]}
@@ -119,5 +121,3 @@ start_openpbs() {
         daemon "$node" "mom-$node" pbs_mom -N
     done
 }
-
-openpbs_is_ready() { torque_is_ready "$1"; }

@@ -92,6 +92,15 @@ await_site() {
     await "the Subsystems of $1" subsystems_are_ready "$1"
 }
 
+# Slurm would take half a minute to notice, and TORQUE's scheduler would hang on the node for three.
+kill_node() {
+    local site=${1:0:1}
+    [[ ${2-} == --unseen || $(backend "$site") != torque ]] || inside "$site" pbsnodes -o "$1"
+    stop "$(space "$1")"
+    [[ ${2-} == --unseen ]] || ! alive "$D/$site/slurmctld.pid" ||
+        inside "$site" scontrol update "nodename=$1" state=down reason=power
+}
+
 kill_site() {
     [[ -d $D/$1 ]] || return 0
     stop "$(space "$1")"

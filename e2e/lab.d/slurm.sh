@@ -45,6 +45,9 @@ start_slurm() {
     start_munge "$site"
     daemon "$site" slurmctld slurmctld -D
     for node in $(node_names "$site"); do
+        # Slurm tells a reboot by the kernel's age, and would keep the node's jobs for minutes.
+        alive "$(space "$node")" || [[ ! -d $D/$site/$node ]] ||
+            await "Slurm" inside "$site" scontrol update "nodename=$node" state=down reason=reboot
         start_node_space "$node"
         start_munge "$node"
         daemon "$node" "slurmd-$node" slurmd -D -N "$node"
@@ -58,11 +61,4 @@ slurm_is_ready() {
     down=$(awk '$2 ~ /^(down|drain)/ { print $1 }' <<<"$states" | paste -sd,)
     [[ -z $down ]] || inside "$1" scontrol update "nodename=$down" state=resume
     [[ $(grep -cE ' (idle|mix|alloc|comp)$' <<<"$states") == "$NODES" ]]
-}
-
-kill_node() {
-    stop "$(space "$1")"
-    # Slurm would take half a minute to notice.
-    [[ ${2-} == --unseen ]] || ! alive "$D/${1:0:1}/slurmctld.pid" ||
-        inside "${1:0:1}" scontrol update "nodename=$1" state=down reason=power
 }

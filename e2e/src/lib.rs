@@ -124,7 +124,8 @@ impl Lab {
     pub fn command(&self) -> Command {
         let mut command = Command::new(repo().join("e2e/lab"));
         let path = std::env::var_os("PATH").unwrap_or_default();
-        let others = std::env::split_paths(&path).filter(|dir| !["dmtcp_launch", "mana_launch"].iter().any(|it| dir.join(it).exists()));
+        let others = std::env::split_paths(&path)
+            .filter(|dir| !["dmtcp_launch", "mana_launch"].iter().any(|it| dir.join(it).exists()));
         let dmtcp = self.has_dmtcp.then(|| PathBuf::from(DMTCP_BIN));
         command.env(
             "PATH",

@@ -82,7 +82,9 @@ impl Pbs {
         // TORQUE's qselect cannot ask for suspended jobs by their state.
         let ids = call("qselect", ["-u", &self.account, "-N", name]).text().await?;
         let Some(id) = ids.lines().filter_map(output::job_id).next_back() else { return Ok(None) };
-        let is_live = |job: &Record| job.get("Job_Name") == name && !matches!(job.get("job_state"), "C" | "E" | "F");
+        let is_live = |job: &Record| {
+            job.get("Job_Name") == name && !matches!(job.get("job_state"), "C" | "E" | "F")
+        };
         Ok(self.jobs(Some(id)).await?.into_iter().find(is_live))
     }
 

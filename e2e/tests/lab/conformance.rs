@@ -32,10 +32,18 @@ impl Cluster {
         let spec = json!({"script": "printf %s \"$TEXT|$1\"", "args": [text], "env": [{"name": "TEXT", "value": text}]});
         submit(&self.lab, "text", spec);
         submit(&self.lab, "three", json!({"script": "exit 3"}));
-        submit(&self.lab, "late", json!({"script": "sleep 1h", "shapes": [{"nodes": 1, "walltime": "2s"}]}));
+        submit(
+            &self.lab,
+            "late",
+            json!({"script": "sleep 1h", "shapes": [{"nodes": 1, "walltime": "2s"}]}),
+        );
         assert_eq!(self.log_of("text"), format!("{text}|{text}"));
-        let [three, late] = ["three", "late"].map(|name| self.lab.await_phase("a", name, Phase::Failed));
-        assert_eq!((three.exit_code, three.reason, late.reason), (Some(3), Some(Failure::Error), Some(Failure::Walltime)));
+        let [three, late] =
+            ["three", "late"].map(|name| self.lab.await_phase("a", name, Phase::Failed));
+        assert_eq!(
+            (three.exit_code, three.reason, late.reason),
+            (Some(3), Some(Failure::Error), Some(Failure::Walltime))
+        );
         assert!(three.attempts[0].native_id.is_some());
     }
 
@@ -58,7 +66,10 @@ impl Cluster {
 
     fn jobs_leave_the_queue_and_outlive_the_agent(&self) {
         let (lab, whole) = (&self.lab, |nodes: &[u32]| {
-            let shapes: Vec<_> = nodes.iter().map(|nodes| json!({"nodes": nodes, "walltime": format!("{}m", 600 / nodes)})).collect();
+            let shapes: Vec<_> = nodes
+                .iter()
+                .map(|nodes| json!({"nodes": nodes, "walltime": format!("{}m", 600 / nodes)}))
+                .collect();
             json!({"script": "until [[ -e go ]]; do sleep 0.1; done", "shapes": shapes, "resources": {"tasksPerNode": 8}})
         });
         submit(lab, "first", whole(&[3]));
@@ -79,13 +90,21 @@ impl Cluster {
         lab.decent("a", "resume held").unwrap();
         lab.await_phase("a", "held", Phase::Running);
         lab.decent("a", "cancel --all").unwrap();
-        assert_eq!(endings(&lab.await_phase("a", "held", Phase::Failed)).pop(), Some(Ending::Cancelled));
+        assert_eq!(
+            endings(&lab.await_phase("a", "held", Phase::Failed)).pop(),
+            Some(Ending::Cancelled)
+        );
         until("the queue to be empty", || self.live().is_empty());
     }
 
     fn a_job_resumes_when_a_node_is_lost(&self) {
-        let script = "[[ -e saved ]] && exit; tail -1 $DECENT_NODEFILE >saved; decent-ckpt commit; sleep 1h";
-        submit(&self.lab, "frail", json!({"script": script, "shapes": [{"nodes": 2, "walltime": "1h"}], "checkpoint": {}}));
+        let script =
+            "[[ -e saved ]] && exit; tail -1 $DECENT_NODEFILE >saved; decent-ckpt commit; sleep 1h";
+        submit(
+            &self.lab,
+            "frail",
+            json!({"script": script, "shapes": [{"nodes": 2, "walltime": "1h"}], "checkpoint": {}}),
+        );
         self.lab.await_status("a", "frail", |status| status.checkpoint.is_some());
         self.lab.ctl(&format!("kill-node {}", read(run_dir(&self.lab, "frail"), "work/saved")));
         let status = self.lab.await_phase("a", "frail", Phase::Succeeded);
@@ -94,7 +113,8 @@ impl Cluster {
 }
 
 fn conforms(backend: &'static str) {
-    let cluster = Cluster { lab: own_lab(&format!("--sites 1 --nodes 3 --backend {backend}")), backend };
+    let cluster =
+        Cluster { lab: own_lab(&format!("--sites 1 --nodes 3 --backend {backend}")), backend };
     cluster.ends_are_told_apart();
     cluster.scripts_find_their_own_dialect();
     cluster.jobs_leave_the_queue_and_outlive_the_agent();
@@ -133,7 +153,11 @@ fn dmtcp_carries_a_job_to(backend: &str) {
         echo began on $(<$PBS_NODEFILE)
         mpirun -n 2 bash -c 'until [[ -e go ]]; do [[ $OMPI_COMM_WORLD_RANK == 1 ]] || echo $((++n)); sleep 0.2; done; hostname >end.$OMPI_COMM_WORLD_RANK'
         echo ended on $(<$PBS_NODEFILE)"#;
-    let manifest = decent_with(&lab, &["submit", "--name", "far", "--checkpoint", "dmtcp", "--dry-run", "-o", "json"], script);
+    let manifest = decent_with(
+        &lab,
+        &["submit", "--name", "far", "--checkpoint", "dmtcp", "--dry-run", "-o", "json"],
+        script,
+    );
     let mut spec = serde_json::from_str::<Value>(&manifest.unwrap()).unwrap()["spec"].take();
     spec["checkpoint"]["interval"] = "2s".into();
     start_on(&lab, "far", spec, "a", &["b"]);
@@ -151,8 +175,15 @@ fn dmtcp_carries_a_job_to(backend: &str) {
 
     let outputs = lab.outputs("a", "far");
     let ends = ["end.0", "end.1"].map(|file| read(&outputs, file).trim().to_owned());
-    assert!(ends[0] != ends[1] && ends.iter().all(|node| node.starts_with('b') && *node != lost), "{ends:?}");
-    let steps = read(&outputs, "steps");
+    assert!(
+        ends[0] != ends[1] && ends.iter().all(|node| node.starts_with('b') && *node != lost),
+        "{ends:?}"
+    );
+    // Open MPI remarks that `nobody` has no shell.
+    let steps: String = read(&outputs, "steps")
+        .split_inclusive('\n')
+        .filter(|line| !line.contains("unhandled shell"))
+        .collect();
     let counted: String = (1..steps.lines().count() - 1).map(|step| format!("{step}\n")).collect();
     assert_eq!(steps, format!("began on a1 a2\n{counted}ended on a1 a2\n"));
 }

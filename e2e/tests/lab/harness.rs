@@ -248,7 +248,9 @@ pub fn agent_without_root(lab: &Lab) {
 pub fn dmtcp_without_root(lab: &Lab) {
     lab.shell("a", "install -d -m 1777 ~/../scratch");
     agent_without_root(lab);
-    until("the second agent's doctor", || lab.dir.join("a/guest/.decentsched/doctor.json").exists());
+    until("the second agent's doctor", || {
+        lab.dir.join("a/guest/.decentsched/doctor.json").exists()
+    });
 }
 
 /// The nodes of a job's latest attempt, head first.

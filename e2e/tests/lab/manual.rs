@@ -11,16 +11,24 @@ fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 
 /// Its `sh` blocks must print each line of its `text` blocks, and its listings must be of the examples.
 fn follow(lab: &Lab, name: &str) {
-    let (page, dir) = (read(repo(), &format!("docs/tasks/{name}.md")), tempfile::tempdir().unwrap());
-    let examples = lab.shell("a", &format!("find {}/examples -type f -exec cat {{}} +", repo().display()));
+    let (page, dir) =
+        (read(repo(), &format!("docs/tasks/{name}.md")), tempfile::tempdir().unwrap());
+    let examples =
+        lab.shell("a", &format!("find {}/examples -type f -exec cat {{}} +", repo().display()));
     for listing in [blocks(&page, "bash"), blocks(&page, "yaml")].concat() {
         assert!(examples.contains(listing), "this is not in examples/:\n{listing}");
     }
     let (lab_dir, from) = (lab.dir.display(), repo().display());
-    let script = format!("source {lab_dir}/env; cp -r {from}/examples/. .\n{}", blocks(&page, "sh").concat());
+    let script = format!(
+        "source {lab_dir}/env; cp -r {from}/examples/. .\n{}",
+        blocks(&page, "sh").concat()
+    );
     let mut bash = Command::new("timeout");
-    bash.args(["200", "bash", "-ec", &script]).current_dir(&dir).env("KUBECONFIG", lab.kubeconfig("a"));
-    let printed = output(bash.env("KUBECACHEDIR", dir.path().join("cache")), "").unwrap_or_else(|error| panic!("{name}: {error}"));
+    bash.args(["200", "bash", "-ec", &script])
+        .current_dir(&dir)
+        .env("KUBECONFIG", lab.kubeconfig("a"));
+    let printed = output(bash.env("KUBECACHEDIR", dir.path().join("cache")), "")
+        .unwrap_or_else(|error| panic!("{name}: {error}"));
     let expected = blocks(&page, "text").concat();
     assert!(!expected.is_empty());
     expected.lines().for_each(|line| assert_says(&printed, line));

@@ -43,10 +43,9 @@ impl Facts {
             None if self.interrupted => {
                 (Ending::Interrupted, "the batch system ended the allocation".to_owned())
             }
-            None if self.missing_nodes > 0 => (
-                Ending::NodeFailure,
-                format!("{} of the job's nodes stopped answering", self.missing_nodes),
-            ),
+            None if self.missing_nodes > 0 => {
+                (Ending::NodeFailure, "a node of the job stopped answering".to_owned())
+            }
             None if let Some(trouble) = &self.trouble => trouble.clone(),
             None if self.reshaped && self.vacated => (
                 Ending::Vacated,

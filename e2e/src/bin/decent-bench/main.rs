@@ -11,8 +11,15 @@ mod transfers;
 
 use simulations::Traces;
 
-const PARTS: [&str; 7] =
-    ["checkpoints", "control-plane", "failures", "planning-pass", "simulations", "slurm-slice", "transfers"];
+const PARTS: [&str; 7] = [
+    "checkpoints",
+    "control-plane",
+    "failures",
+    "planning-pass",
+    "simulations",
+    "slurm-slice",
+    "transfers",
+];
 
 fn main() {
     let asked: Vec<String> = std::env::args().skip(1).collect();
