@@ -67,6 +67,25 @@ async fn start_of_tail(shelf: &Shelf, log: &LogFile, mut lines: u64) -> Result<(
     Ok(if lines == 0 { (log.bytes, 0) } else { (0, lines - u64::from(log.bytes > 0)) })
 }
 
+/// The last lines of all a job's attempts, each under its heading, and no more than a page of any.
+pub async fn tail(desk: &Desk, job: &str, mut lines: u64) -> Result<String> {
+    let (results, mut text) = (desk.results(job, None).await?, String::new());
+    let shelf = desk.shelf(&results.uid, None);
+    for log in results.logs.iter().rev() {
+        let start;
+        (start, lines) = start_of_tail(&shelf, log, lines).await?;
+        if start < log.bytes {
+            let page = shelf.log(log, start.max(log.bytes.saturating_sub(STEP))).await?;
+            text = format!(
+                "{}\n{}{text}",
+                heading(&results, None, log),
+                String::from_utf8_lossy(&page)
+            );
+        }
+    }
+    Ok(text)
+}
+
 impl Printer<'_> {
     async fn print(
         &mut self,

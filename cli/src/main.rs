@@ -1,5 +1,6 @@
 //! `decent`: what a user does beyond kubectl. It needs only a kubeconfig.
 
+mod doctor;
 mod explain;
 mod get;
 mod logs;
@@ -11,6 +12,7 @@ mod simulate;
 mod steering;
 mod submit;
 mod table;
+mod ui;
 mod upload;
 
 use anyhow::{Context, Result};
@@ -146,6 +148,13 @@ enum Command {
         #[arg(long)]
         subsystem: Option<Name>,
     },
+    /// Serve a page on this machine that shows the federation, its jobs and their logs.
+    Ui(ui::Options),
+    /// Say what is wrong with this site's installation, and the cure.
+    Doctor {
+        #[arg(short, long, value_enum)]
+        output: Option<Format>,
+    },
     /// Print a completion script. For bash: source <(decent completion bash)
     Completion { shell: clap_complete::Shell },
 }
@@ -163,6 +172,10 @@ fn job_name(text: &str) -> Result<String, &'static str> {
 
 impl Cluster {
     async fn client(&self) -> Result<Client> {
+        Ok(self.config().await?.try_into()?)
+    }
+
+    async fn config(&self) -> Result<Config> {
         let options =
             KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
@@ -177,7 +190,7 @@ impl Cluster {
         // An operator that is down is reported at once, not waited for.
         config.default_retry = false;
         config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
-        Ok(config.try_into()?)
+        Ok(config)
     }
 
     fn desk(&self, client: Client) -> results::Desk {
@@ -239,6 +252,18 @@ async fn run(Cli { cluster, command }: Cli) -> Result<ExitCode> {
             queue::list(&Api::all(cluster.client().await?), selector.as_deref()).await?,
             output,
         ),
+        Command::Ui(options) => {
+            ui::serve(cluster.config().await?, &cluster.operator_namespace, options).await
+        }
+        Command::Doctor { output } => {
+            return doctor::run(
+                cluster.client().await?,
+                &desk().await?,
+                &cluster.operator_namespace,
+                output,
+            )
+            .await;
+        }
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "decent", &mut script);

@@ -35,7 +35,7 @@ pub async fn list<K: Clone + DeserializeOwned + std::fmt::Debug>(
 }
 
 /// What a person would want to know beside the phase.
-fn note(status: &JobStatus) -> String {
+pub fn note(status: &JobStatus) -> String {
     let troubles = [ConditionKind::Stalled, ConditionKind::CheckpointsFailing];
     let trouble = troubles.into_iter().find_map(|kind| status.holding(kind));
     let waits =

@@ -121,6 +121,11 @@ impl Desk {
             .context("the operator refuses the namespace's token")
     }
 
+    /// Fails unless the operator is there. It refuses the empty token, and that is answer enough.
+    pub async fn greet(&self) -> Result<()> {
+        self.send(Method::GET, ("jobs/any", b""), b"").await.map(drop)
+    }
+
     pub async fn post(&self, path: &str, body: &[u8]) -> Result<Vec<u8>> {
         self.call(Method::POST, (path, body)).await
     }

@@ -95,9 +95,11 @@ impl Agent {
         tokio::spawn(bell::listen(agent.clone()));
         tokio::spawn(uplink::stay_connected(agent.clone()));
         loop {
-            let layout = agent.layout.clone();
-            let tidy =
-                move || tidy::routine(&layout).and_then(|()| Ok(journal::forget_old(&layout)?));
+            let (layout, sidecar) = (agent.layout.clone(), agent.settings.sidecar.clone());
+            let tidy = move || {
+                crate::programs::clear_old(&layout, &sidecar)?;
+                tidy::routine(&layout).and_then(|()| Ok(journal::forget_old(&layout)?))
+            };
             if let Err(error) = blocking(tidy).await {
                 tracing::warn!(%error, "cannot tidy the agent's directory");
             }

@@ -15,7 +15,7 @@ use std::{
     sync::{Arc, Mutex, Weak},
     time::Duration,
 };
-use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+use tokio::sync::{Notify, OwnedMutexGuard, RwLock, RwLockReadGuard};
 
 const DIR: &str = "cache";
 /// For how many seconds a chunk that no job uses is kept.
@@ -27,8 +27,7 @@ const REST: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(
 pub struct Cache {
     /// Nothing is swept while it is in use.
     users: RwLock<()>,
-    /// So that an array's members fetch their inputs once.
-    pulls: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
+    turns: Mutex<HashMap<Digest, Weak<tokio::sync::Mutex<()>>>>,
     freed: Notify,
 }
 
@@ -52,20 +51,13 @@ pub async fn shelf<'a>(
 }
 
 impl Shelf<'_> {
-    /// Fetches whatever of a snapshot is not here.
+    /// Fetches whatever of a snapshot is not here, once for all of an array's members.
     pub async fn fill(
         &self,
         origin: impl FnOnce() -> Result<Origin, Failure>,
         manifest: Digest,
     ) -> Result<(), Failure> {
-        let pull = {
-            let mut pulls = lock(&self.cache.pulls);
-            pulls.retain(|_, pull| pull.strong_count() > 0);
-            let pull = pulls.get(&manifest).and_then(Weak::upgrade).unwrap_or_default();
-            pulls.insert(manifest, Arc::downgrade(&pull));
-            pull
-        };
-        let _turn = pull.lock().await;
+        let _turn = self.cache.turn(manifest).await;
         if in_store(&self.store, move |store| Ok(store.holds(manifest))).await? {
             return Ok(());
         }
@@ -74,6 +66,18 @@ impl Shelf<'_> {
 }
 
 impl Cache {
+    /// Those who name the same work do it one at a time, in order.
+    pub async fn turn(&self, work: Digest) -> OwnedMutexGuard<()> {
+        let turn = {
+            let mut turns = lock(&self.turns);
+            turns.retain(|_, turn| turn.strong_count() > 0);
+            let turn = turns.get(&work).and_then(Weak::upgrade).unwrap_or_default();
+            turns.insert(work, Arc::downgrade(&turn));
+            turn
+        };
+        turn.lock_owned().await
+    }
+
     /// Some job has let go of its chunks.
     pub fn want_sweep(&self) {
         self.freed.notify_one();

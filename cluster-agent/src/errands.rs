@@ -74,6 +74,8 @@ async fn run(
             in_store(&shelf.store, save).await??.map_err(Failure::refused)?
         }
         Chore::Import(data, snapshot) => {
+            // The copy of an earlier run must not land on that of a later one.
+            let _turn = agent.cache.turn(Digest::of(id.uid.as_bytes())).await;
             shelf.fill(origin, snapshot.manifest).await?;
             let write = move |store: &decent_store::Store| {
                 let (manifest, aside) =

@@ -16,6 +16,14 @@ const RESERVE_FILE: &str = "reserve";
 const RESERVE_BYTES: usize = 8 << 20;
 
 pub fn load(layout: &Layout) -> Result<Vec<Entry>> {
+    // What a write that was cut has left may hold the values of Secrets.
+    for file in std::fs::read_dir(layout.journal())?.flatten() {
+        file.file_name()
+            .as_encoded_bytes()
+            .starts_with(b".tmp")
+            .then(|| disk::remove_file(&file.path()))
+            .transpose()?;
+    }
     let mut entries = Vec::new();
     for (_, path) in disk::list(&layout.journal())? {
         let Some(json) = disk::read_json::<serde_json::Value>(&path)? else { continue };

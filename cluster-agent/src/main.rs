@@ -9,12 +9,14 @@ mod batch;
 mod bell;
 mod cache;
 mod doctor;
+mod draft;
 mod errands;
 mod experience;
 mod journal;
 mod layout;
 mod placement;
 mod planning;
+mod programs;
 mod renewal;
 mod round;
 mod staging;
@@ -23,11 +25,11 @@ mod survey;
 mod tidy;
 mod uplink;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, Parser, ValueEnum};
-use decent_model::{Mebibytes, Span, System};
+use decent_model::{Mebibytes, Name, Span, System};
 use layout::Layout;
-use std::path::PathBuf;
+use std::{path::PathBuf, process::ExitCode};
 
 /// Runs DecentSched jobs on one batch cluster.
 #[derive(Parser)]
@@ -35,6 +37,25 @@ use std::path::PathBuf;
 enum Command {
     /// Join a site, with a token from `decent-operator invite` on standard input.
     Enrol(Place),
+    /// Join a site with no token. It reads the site's CA on standard input, and prints the lines that admit
+    /// this agent, for the Subsystem's spec. They hold nothing secret.
+    Declare {
+        #[command(flatten)]
+        place: Place,
+        /// The site's name.
+        #[arg(long)]
+        site: Name,
+        /// Its operator's HOST:PORT.
+        #[arg(long)]
+        address: String,
+        /// The Subsystem that the agent serves.
+        subsystem: Name,
+        /// The agent's name, as the Subsystem's tenants give it.
+        #[arg(long, default_value = "default")]
+        agent: Name,
+    },
+    /// Print, as JSON, which batch system is here and a first profile for it.
+    Draft(Place),
     /// Serve the cluster until stopped. Running jobs outlive the agent.
     Run {
         #[command(flatten)]
@@ -89,9 +110,6 @@ struct Options {
     /// The longest that a file written on a compute node may take to show here [default: 1m, or 1s for the local back end]
     #[arg(long)]
     spool_delay: Option<Span>,
-    /// The sidecar, at a path that the compute nodes see [default: decent-ckpt beside this program]
-    #[arg(long)]
-    sidecar: Option<PathBuf>,
     /// The most of jobs' inputs and outputs to keep for later jobs, for up to a day. Nothing is kept when room is short.
     #[arg(long, default_value = "20Gi")]
     cache_size: Mebibytes,
@@ -120,9 +138,15 @@ impl Place {
     }
 }
 
+fn main() -> Result<ExitCode> {
+    if std::env::current_exe().is_ok_and(|me| me.ends_with(decent_ckpt::PROGRAM)) {
+        return Ok(decent_ckpt::main());
+    }
+    run(Command::parse()).map(|()| ExitCode::SUCCESS)
+}
+
 #[tokio::main(worker_threads = 2)]
-async fn main() -> Result<()> {
-    let command = Command::parse();
+async fn run(command: Command) -> Result<()> {
     decent_link::begin_daemon();
     match command {
         Command::Enrol(place) => {
@@ -132,6 +156,14 @@ async fn main() -> Result<()> {
             )
             .await
         }
+        Command::Declare { place, site, address, subsystem, agent } => {
+            let ca = std::io::read_to_string(std::io::stdin())?;
+            uplink::declare(
+                &Layout::claim(&place.dir()?)?,
+                decent_link::identity::Home { site, address, ca, subsystem, agent },
+            )
+        }
+        Command::Draft(place) => draft::print(&place.dir()?).await,
         Command::Autostart { place, by, remove, options } => {
             let layout = Layout::visit(&place.dir()?).context("this agent is not enrolled")?;
             Command::parse_from(["decent-agent", "run"].map(String::from).iter().chain(&options));
@@ -161,11 +193,7 @@ fn cluster(
     options: Options,
     layout: &Layout,
 ) -> Result<(Box<dyn batch::Backend>, agent::Settings)> {
-    let sidecar = options.sidecar.map_or_else(
-        || std::env::current_exe().map(|me| me.with_file_name("decent-ckpt")),
-        std::path::absolute,
-    )?;
-    ensure!(sidecar.is_file(), "the sidecar is not at {}; give --sidecar", sidecar.display());
+    let sidecar = programs::set_down(layout)?;
     let (backend, poll, spool_delay): (Box<dyn batch::Backend>, _, _) = match options.backend {
         BackendKind::Slurm => (Box::new(batch::Slurm::new(layout)?), 30, 60),
         BackendKind::Torque => (Box::new(batch::Pbs::new(System::Torque)?), 30, 60),

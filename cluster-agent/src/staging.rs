@@ -117,7 +117,13 @@ async fn fetch_inputs(agent: &Agent, Entry { offer, past, .. }: &Entry) -> Resul
         return Ok(());
     }
     let shelf = cache::shelf(agent, &offer.id.origin, &offer.namespace).await?;
-    is_whole(&shelf.store, manifest, suspect).await?;
+    if suspect {
+        let scrub = move |store: &Store| {
+            let chunks = store.manifest(manifest).map(|it| it.chunks()).unwrap_or_default();
+            chunks.into_iter().try_for_each(|chunk| store.scrub_chunk(chunk).map(drop))
+        };
+        in_store(&shelf.store, scrub).await?;
+    }
     shelf.fill(|| Ok(Origin { link: agent.link()?, id: offer.id.clone() }), manifest).await?;
     in_store(&shelf.store, move |cached| own.copy_from(cached, manifest)).await
 }
@@ -260,6 +266,13 @@ pub async fn clean(
     blocking(move || {
         if !keep_files {
             layout.remove_placement(&id)?;
+        }
+        // A run's instructions may hold the values of Secrets.
+        for (dir, _) in runs(layout.placement(&id))?.into_values() {
+            let specs = disk::list(&dir)?
+                .into_iter()
+                .filter(|(name, _)| name.starts_with("run.") && name.ends_with(".json"));
+            specs.into_iter().try_for_each(|(_, path)| disk::remove_file(&path))?;
         }
         if stay
             .as_ref()

@@ -4,7 +4,7 @@ use crate::{agent::Agent, layout::Layout, placement::News};
 use anyhow::{Context, Result, ensure};
 use decent_link::{
     Failure, Handler, Link, blocking, handler,
-    identity::{Credentials, Home, Invitation, Trust, new_key_pem},
+    identity::{Credentials, Home, Invitation, Trust, new_key_pem, self_signed_pem},
     lock, tls,
 };
 use decent_protocol::wire::Request;
@@ -78,7 +78,7 @@ pub fn deaf() -> Handler {
 
 /// An agent that enrols again keeps its key, and with it the jobs that it holds.
 pub async fn enrol(layout: &Layout, token: &str) -> Result<()> {
-    let Invitation { home, secret } = Invitation::decode(token)?;
+    let Invitation::<Home> { home, secret } = Invitation::decode(token)?;
     let known = Papers::load(layout)?;
     let key = known.as_ref().map_or_else(new_key_pem, |papers| Ok(papers.key.clone()))?;
     let mut papers = Papers { format: FORMAT, home: home.clone(), key, certificate: None };
@@ -94,6 +94,20 @@ pub async fn enrol(layout: &Layout, token: &str) -> Result<()> {
     println!(
         "Enrolled at site {} as agent {} of Subsystem {}.",
         home.site, home.agent, home.subsystem
+    );
+    Ok(())
+}
+
+/// The operator will know the agent by its key alone, and certify it when it first connects.
+pub fn declare(layout: &Layout, home: Home) -> Result<()> {
+    Trust::new(home.site.clone(), &home.ca)?;
+    let key = Papers::load(layout)?.map_or_else(new_key_pem, |papers| Ok(papers.key))?;
+    let papers = Papers { format: FORMAT, home, certificate: Some(self_signed_pem(&key)?), key };
+    papers.save(layout)?;
+    println!(
+        "agents:\n  - {{name: {}, key: \"{}\"}}",
+        papers.home.agent,
+        papers.credentials()?.certificate.key()?
     );
     Ok(())
 }

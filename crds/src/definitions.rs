@@ -62,6 +62,7 @@ fn subsystem() -> Value {
     let mut schema = object::<SubsystemSpec, SubsystemStatus>(
         "One batch cluster, served by this site's agents or reached through a peer.",
     );
+    schema["properties"]["status"]["default"] = json!({"observedGeneration": -1});
     schema["properties"]["metadata"] =
         json!({"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}});
     let columns = [

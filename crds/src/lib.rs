@@ -17,6 +17,9 @@ pub const API_VERSION: &str = "decentsched.io/v1alpha1";
 
 /// The operator's namespace, unless it is told another.
 pub const DEFAULT_NAMESPACE: &str = "decentsched";
+/// The Lease there that the leading replica holds, and the note on it that gives its release.
+pub const LEASE: &str = "decentsched-operator";
+pub const VERSION_ANNOTATION: &str = "decentsched.io/version";
 /// Where other sites' jobs are shown while this site runs them.
 pub const GUEST_NAMESPACE: &str = "decentsched-guests";
 /// On a guest Job: the site that owns it.

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# One site's control plane. There is no kubelet: the operator runs as a plain process.
+# One site's control plane. Unless the site has pods, its operator runs as a plain process.
 
 # kubeconfig SITE PORT TOKEN
 kubeconfig() {
@@ -23,7 +23,7 @@ create_kubernetes() (
     # kube-rs will not take a self-signed CA for the server's own certificate.
     openssl req -x509 "${key[@]}" -subj "/CN=lab $site" -keyout ca.key -out ca.crt 2>/dev/null
     openssl req -x509 "${key[@]}" -subj /CN=apiserver -CA ca.crt -CAkey ca.key -keyout server.key -out server.crt \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
+        -addext subjectAltName=IP:127.0.0.1,IP:10.96.0.1 -addext basicConstraints=CA:FALSE 2>/dev/null
     openssl ecparam -name prime256v1 -genkey -noout -out accounts.key
     token=$(openssl rand -hex 16)
     echo "$token,admin,admin,system:masters" >tokens.csv
@@ -35,24 +35,36 @@ create_kubernetes() (
 
 start_kubernetes() {
     local site=$1 files=$D/$1/kube
+    local reach=(--bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none)
+    local controllers=(--controllers='garbage-collector-controller,namespace-controller,serviceaccount-controller,clusterrole-aggregation-controller')
+    if [[ $site == "$PODS" ]]; then
+        reach=(--advertise-address=192.168.0.1 --kubelet-preferred-address-types=InternalIP)
+        controllers=("--root-ca-file=$files/ca.crt" --kube-api-qps=200)
+    fi
     daemon "$site" etcd etcd --data-dir "$files/etcd" --logger zap --log-level warn \
         --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380
     # This etcd is too old for streaming lists: with WatchList on, watches deliver nothing.
     daemon "$site" apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --secure-port=6443 \
-        --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --feature-gates=WatchList=false \
+        "${reach[@]}" --feature-gates=WatchList=false \
         "--tls-cert-file=$files/server.crt" "--tls-private-key-file=$files/server.key" "--token-auth-file=$files/tokens.csv" \
         --authorization-mode=RBAC --service-cluster-ip-range=10.96.0.0/16 --service-account-issuer=https://lab.invalid \
         "--service-account-key-file=$files/accounts.key" "--service-account-signing-key-file=$files/accounts.key"
     await "the apiserver of $site" kube "$site" get --raw /readyz
     daemon "$site" controllers kube-controller-manager "--kubeconfig=$D/$site/admin.kubeconfig" --secure-port=0 --leader-elect=false \
-        --controllers=garbage-collector-controller,namespace-controller,serviceaccount-controller,clusterrole-aggregation-controller
+        "${controllers[@]}"
 }
 
-# The operator gets only the rights in operator.yaml. The service proxy leads to it through a Pod
+# The operator gets only the chart's rights. The service proxy leads to it through a Pod
 # that never runs, but has the site's address.
 install_operator() {
     local site=$1
-    sed "s/SITE_ADDRESS/$(address "$site")/" "$repo/e2e/lab.d/operator.yaml" | kube "$site" create -f "$repo/crds/yaml" -f - >/dev/null
+    {
+        printf '%s\n' 'apiVersion: v1' 'kind: Namespace' 'metadata: {name: decentsched}'
+        helm template "$repo/charts/decentsched" --namespace decentsched --set-string "site=$site" --set 'rbac.secretNamespaces={default}' \
+            --show-only 'templates/*-rights.yaml'
+        echo ---
+        sed "s/SITE_ADDRESS/$(address "$site")/" "$repo/e2e/lab.d/operator.yaml"
+    } | kube "$site" create -f "$repo/crds/yaml" -f - >/dev/null
     kube "$site" -n decentsched patch pod operator --subresource status --type merge \
         -p "{\"status\": {\"podIP\": \"$(address "$site")\", \"podIPs\": [{\"ip\": \"$(address "$site")\"}]}}" >/dev/null
     (umask 077 && kubeconfig "$site" 6443 "$(kube "$site" -n decentsched create token operator --duration 8760h)" >"$D/$site/operator.kubeconfig")

@@ -26,7 +26,7 @@ qmgr_script() {
     echo "set server scheduling = true"
 }
 
-# TORQUE takes no jobs from root, so these sites have an account for their agent. It gets its own
+# TORQUE takes no jobs from root, so some sites have an account for their agent. It gets its own
 # copy of the programs, since it may not be able to reach the checkout.
 create_account() {
     local files=$D/$1
@@ -34,7 +34,7 @@ create_account() {
     { cat /etc/passwd && echo "$ACCOUNT:x:4242:65534::$files/home:/bin/bash"; } >"$files/passwd"
     chown 4242 "$files/home"
     install -d -m 1777 "$files/scratch"
-    install -D -t "$files/programs" "$BIN"/{decent-agent,decent-ckpt,libdecent_dmtcp.so}
+    install -D -t "$files/programs" "$BIN"/decent-agent
 }
 
 create_torque() {

@@ -21,12 +21,16 @@ batch() { [[ $(backend "$1") == local ]] || "${2/\%s/$(backend "$1")}" "$1"; }
 create_site() {
     local site=$1
     mkdir -p "$D/$site"/{bin,home}
-    [[ ! $(backend "$site") =~ torque|openpbs ]] || create_account "$site"
+    [[ ! $(backend "$site") =~ torque|openpbs && $site != "$PODS" ]] || create_account "$site"
     start_site_space "$site"
     create_kubernetes "$site"
     batch "$site" create_%s
     batch "$site" start_%s
     start_kubernetes "$site"
+    if [[ $site == "$PODS" ]]; then
+        start_pods "$site"
+        return
+    fi
     install_operator "$site" 2> >(grep -v 'v1 Endpoints is deprecated' >&2)
     inside "$site" decent-operator identity --site "$site" >"$D/$site/ca.pem"
 }
@@ -34,12 +38,12 @@ create_site() {
 subsystems() {
     local site=$1 other launcher='srun --mpi=pmix'
     [[ $(backend "$site") == slurm ]] || launcher='mpirun --bind-to none -n {tasks}'
-    for other in "${SITES[@]}"; do
+    for other in "${MESHED[@]}"; do
         printf -- '---\napiVersion: decentsched.io/v1alpha1\nkind: Subsystem\nmetadata: {name: "%s"}\nspec:\n' "$other"
         if [[ $other == "$site" ]]; then
             echo "  profile: {launcher: '$launcher', checkpoints: {scratch: '$D/$site/scratch'}, software: [{name: lammps}, {name: gromacs}]}"
             echo "  tenants:"
-            printf '    - {site: "%s", namespaces: [default]}\n' "${SITES[@]}"
+            printf '    - {site: "%s", namespaces: [default]}\n' "${MESHED[@]}"
         else
             printf '  peer:\n    site: "%s"\n    address: %s:7443\n    ca: |\n' "$other" "$(address "$other")"
             sed 's/^/      /' "$D/$other/ca.pem"
@@ -60,6 +64,7 @@ enrol_agent() {
 
 join_site() {
     local site=$1
+    [[ $site != "$PODS" ]] || return 0
     subsystems "$site" | kube "$site" apply -f - >/dev/null
     start_operator "$site" operator
     await "the agent of $site to enrol" enrol_agent "$site" "$(inside "$site" decent-operator invite "$site" --address 127.0.0.1:7443)"
@@ -84,12 +89,12 @@ start_agent() {
 }
 
 subsystems_are_ready() {
-    [[ $(kube "$1" get subsystems -o 'jsonpath={.items[?(@.status.nodes=='"$NODES"')].status.conditions[0].status}' | grep -o True | wc -l) == "${#SITES[@]}" ]]
+    [[ $(kube "$1" get subsystems -o 'jsonpath={.items[?(@.status.nodes=='"$NODES"')].status.conditions[0].status}' | grep -o True | wc -l) == "${#MESHED[@]}" ]]
 }
 
 await_site() {
     await "the nodes of $1" batch "$1" %s_is_ready
-    await "the Subsystems of $1" subsystems_are_ready "$1"
+    [[ $1 == "$PODS" ]] || await "the Subsystems of $1" subsystems_are_ready "$1"
 }
 
 # Slurm would take half a minute to notice, and TORQUE's scheduler would hang on the node for three.

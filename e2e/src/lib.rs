@@ -86,6 +86,7 @@ pub fn job(name: &str, mut spec: Value) -> Value {
 pub struct Lab {
     pub dir: PathBuf,
     pub has_dmtcp: bool,
+    programs: PathBuf,
     clients: HashMap<String, Client>,
 }
 
@@ -98,8 +99,17 @@ impl Lab {
     /// Agents that find DMTCP test it, with jobs that other tests do not expect. So it is on the
     /// lab's PATH only if asked for.
     pub fn up_with(options: &str, has_dmtcp: bool) -> Self {
+        Self::start(binaries(), options, has_dmtcp)
+    }
+
+    /// With the product's programs from this directory.
+    pub fn up_from(programs: &Path, options: &str) -> Self {
+        Self::start(programs.into(), options, false)
+    }
+
+    fn start(programs: PathBuf, options: &str, has_dmtcp: bool) -> Self {
         let dir = tempfile::Builder::new().prefix("lab").tempdir().unwrap().keep();
-        let mut lab = Self { dir, has_dmtcp, clients: HashMap::new() };
+        let mut lab = Self { dir, has_dmtcp, programs, clients: HashMap::new() };
         lab.ctl(&format!("up --owner {} {options}", std::process::id()));
         for site in ('a'..='z').map(String::from) {
             if lab.kubeconfig(&site).exists() {
@@ -137,7 +147,7 @@ impl Lab {
             )
             .unwrap(),
         );
-        command.env("DECENT_BIN", binaries()).arg("--dir").arg(&self.dir);
+        command.env("DECENT_BIN", &self.programs).arg("--dir").arg(&self.dir);
         command
     }
 
@@ -213,7 +223,7 @@ impl Lab {
     }
 
     pub fn decent_command(&self, site: &str) -> Command {
-        let mut command = Command::new(binaries().join("decent"));
+        let mut command = Command::new(self.programs.join("decent"));
         command.env("KUBECONFIG", self.kubeconfig(site));
         command
     }

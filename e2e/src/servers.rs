@@ -36,7 +36,7 @@ impl Lab {
         self.shell(site, &format!(
             "cd {}; [[ -e ca.pem ]] || {{ {make} -subj /CN=ca -keyout ca.key -out ca.pem
             {make} -subj /CN=web -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext {names} -keyout server.key -out server.pem; }}
-            nginx -p $PWD -e error.log -c nginx.conf &>/dev/null </dev/null", dir.display()));
+            {}/.tools/servers/usr/sbin/nginx -p $PWD -e error.log -c nginx.conf &>/dev/null </dev/null", dir.display(), repo().display()));
         dir
     }
 

@@ -3,8 +3,10 @@
 use anyhow::{Context, Result};
 use decent_crds::API_VERSION;
 use futures::StreamExt;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
     Api, Client, Resource,
+    api::{Patch, PatchParams},
     core::{DeserializeGuard, ObjectMeta},
     runtime::watcher,
 };
@@ -140,4 +142,18 @@ pub async fn write_status<K: Resource<DynamicType = ()>>(
         )
         .body(serde_json::to_vec(&body)?)?;
     Ok(in_time(client.request::<Written>(request)).await?.metadata.version.parse()?)
+}
+
+/// Takes over every field from whoever applied an earlier release's.
+pub async fn apply_definitions(client: Client) -> Result<()> {
+    let (api, how) = (
+        Api::<CustomResourceDefinition>::all(client),
+        PatchParams::apply("decent-operator").force(),
+    );
+    for (plural, definition) in decent_crds::definitions::all() {
+        let name = format!("{plural}.{}", decent_crds::GROUP);
+        in_time(api.patch(&name, &how, &Patch::Apply(definition))).await?;
+        tracing::info!(name, "applied");
+    }
+    Ok(())
 }

@@ -8,6 +8,7 @@ use decent_link::{
     now,
 };
 use decent_model::{Digest, Name, Span, Time};
+use decent_protocol::wire::Card;
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
     Api, Client,
@@ -61,12 +62,16 @@ fn agent_secret((subsystem, agent): &AgentId) -> String {
     )
 }
 
+fn peer_secret(site: &Name) -> String {
+    format!("invited-{site}")
+}
+
 /// The agent that a Secret is about, and its key, once it has enrolled.
 pub fn enrolled(secret: &Secret) -> Option<(AgentId, Digest)> {
     Some(((field(secret, "subsystem")?, field(secret, "agent")?), field(secret, "key")?))
 }
 
-pub fn era(secret: &Secret) -> Option<u64> {
+fn era(secret: &Secret) -> Option<u64> {
     field(secret, "era").filter(|_| secret.metadata.name.as_deref() == Some(SITE_SECRET))
 }
 
@@ -98,7 +103,7 @@ impl Vault {
             .context("this site has no identity yet; run `decent-operator identity --site NAME`")
     }
 
-    async fn identity(&self) -> Result<Identity> {
+    pub async fn identity(&self) -> Result<Identity> {
         let secret = self.site_secret().await?;
         let text = |key| {
             field::<String>(&secret, key)
@@ -108,14 +113,25 @@ impl Vault {
             field(&secret, "format") == Some(FORMAT),
             "the Secret {SITE_SECRET} is from a later release"
         );
+        let (key, certificate) =
+            match field::<String>(&secret, "authority").filter(|name| !name.is_empty()) {
+                None => (text("ca.key")?, text("ca.crt")?),
+                Some(name) => {
+                    let issued = self.get(&name).await?.unwrap_or_default();
+                    let both = field(&issued, "tls.key").zip(field(&issued, "tls.crt"));
+                    both.with_context(|| {
+                        format!("the Secret {name} is missing, or lacks tls.key or tls.crt")
+                    })?
+                }
+            };
         Ok(Identity {
-            authority: Authority::load(text("site")?.parse()?, &text("ca.key")?, &text("ca.crt")?)?,
+            authority: Authority::load(text("site")?.parse()?, &key, &certificate)?,
             era: text("era")?.parse()?,
             restoring: text("restoring")?.parse()?,
         })
     }
 
-    pub async fn identity_or_new(&self, site: &Name) -> Result<Identity> {
+    async fn create_unless_present(&self, site: &Name) -> Result<()> {
         if self.get(SITE_SECRET).await?.is_none() {
             let (key, certificate) = Authority::generate(site)?;
             let mut secret = blank(SITE_SECRET, "site");
@@ -130,6 +146,11 @@ impl Vault {
             }
             unless(409, self.put(&secret).await)?;
         }
+        Ok(())
+    }
+
+    pub async fn identity_or_new(&self, site: &Name) -> Result<Identity> {
+        self.create_unless_present(site).await?;
         let identity = self.identity().await?;
         let named = &identity.authority.trust.site;
         ensure!(
@@ -137,6 +158,25 @@ impl Vault {
             "this site is named {named}, not {site}; its peers and jobs know it by that name"
         );
         Ok(identity)
+    }
+
+    /// Makes the site's authority the one in this TLS Secret, or else its own.
+    pub async fn use_authority(&self, site: &Name, name: Option<&str>) -> Result<Identity> {
+        self.create_unless_present(site).await?;
+        let (mut secret, name) = (self.site_secret().await?, name.unwrap_or_default());
+        if field::<String>(&secret, "authority").unwrap_or_default() != name {
+            set(&mut secret, "authority", name);
+            self.put(&secret).await?;
+        }
+        self.identity_or_new(site).await
+    }
+
+    /// Whether a Secret shows that the operator's identity is no longer the site's.
+    pub fn outdates(&self, secret: &Secret, site: &crate::site::Site) -> bool {
+        let is_authority = secret.metadata.name == site.settings.authority;
+        let certificate = field::<String>(secret, "tls.crt").filter(|_| is_authority);
+        era(secret).is_some_and(|era| era != site.era)
+            || certificate.is_some_and(|it| !it.starts_with(&site.authority.trust.pem))
     }
 
     pub async fn mark_restored(&self) -> Result<()> {
@@ -162,25 +202,44 @@ impl Vault {
         address: String,
         valid_for: Span,
     ) -> Result<Invitation> {
-        let (trust, token) = (self.identity().await?.authority.trust, random_secret()?);
-        let name = agent_secret(&id);
-        let mut secret = self.get(&name).await?.unwrap_or_else(|| blank(&name, "agent"));
-        let (subsystem, agent) = id;
-        set(&mut secret, "subsystem", &subsystem);
-        set(&mut secret, "agent", &agent);
-        set(&mut secret, "token", Digest::of(token.as_bytes()));
-        set(&mut secret, "expires", Time(now().wall.0 + valid_for.0.as_secs() as i64));
-        set(&mut secret, "used", false);
-        self.put(&secret).await?;
+        let (trust, name, (subsystem, agent)) =
+            (self.identity().await?.authority.trust, agent_secret(&id), id);
+        let secret = self
+            .issue_token(
+                (&name, "agent"),
+                &[("subsystem", &subsystem), ("agent", &agent)],
+                valid_for,
+            )
+            .await?;
         Ok(Invitation {
             home: Home { site: trust.site, address, ca: trust.pem, subsystem, agent },
-            secret: token,
+            secret,
         })
     }
 
-    /// Binds a token to the first key that shows it. That key may show it again.
-    pub async fn enrol(&self, id: &AgentId, token: &str, key: Digest) -> Result<(), Failure> {
-        let found = self.get(&agent_secret(id)).await.map_err(Failure::unavailable)?;
+    async fn issue_token(
+        &self,
+        (name, kind): (&str, &str),
+        about: &[(&str, &str)],
+        valid_for: Span,
+    ) -> Result<String> {
+        let (mut secret, token) =
+            (self.get(name).await?.unwrap_or_else(|| blank(name, kind)), random_secret()?);
+        about.iter().for_each(|(key, value)| set(&mut secret, key, value));
+        set(&mut secret, "token", Digest::of(token.as_bytes()));
+        set(&mut secret, "expires", Time(now().wall.0 + valid_for.0.as_secs() as i64));
+        set(&mut secret, "used", false);
+        self.put(&secret).await.map(|_| token)
+    }
+
+    /// Binds a token to the first value that is shown with it, which may be shown again.
+    async fn redeem(
+        &self,
+        name: &str,
+        token: &str,
+        (key, value): (&str, String),
+    ) -> Result<(), Failure> {
+        let found = self.get(name).await.map_err(Failure::unavailable)?;
         let mut secret = found
             .filter(|secret| field(secret, "token") == Some(Digest::of(token.as_bytes())))
             .ok_or_else(|| {
@@ -189,12 +248,46 @@ impl Vault {
         if field(&secret, "expires").is_none_or(|expires: Time| now().wall > expires) {
             return Err(Failure::refused("the token has expired"));
         }
-        if field(&secret, "used") != Some(false) && field(&secret, "key") != Some(key) {
+        if field(&secret, "used") != Some(false) && field(&secret, key).as_ref() != Some(&value) {
             return Err(Failure::refused("the token has already been used"));
         }
-        set(&mut secret, "key", key);
+        set(&mut secret, key, value);
         set(&mut secret, "used", true);
         self.put(&secret).await.map(drop).map_err(Failure::unavailable)
+    }
+
+    pub async fn enrol(&self, id: &AgentId, token: &str, key: Digest) -> Result<(), Failure> {
+        self.redeem(&agent_secret(id), token, ("key", key.to_string())).await
+    }
+
+    pub async fn invite_peer(&self, site: &Name, valid_for: Span) -> Result<String> {
+        self.issue_token((&peer_secret(site), "peer"), &[], valid_for).await
+    }
+
+    /// Only keeps the card. The operator writes no spec, so whoever invited the site acts on it.
+    pub async fn join(&self, card: &Card, token: &str) -> Result<(), Failure> {
+        let text = serde_json::to_string(card).map_err(Failure::refused)?;
+        self.redeem(&peer_secret(&card.site), token, ("card", text)).await
+    }
+
+    /// What an invited site has answered, if it has.
+    pub async fn card_of(&self, site: &Name) -> Result<Option<Card>> {
+        let answered = self
+            .get(&peer_secret(site))
+            .await?
+            .filter(|secret| field(secret, "used") == Some(true));
+        Ok(answered
+            .and_then(|secret| field::<String>(&secret, "card"))
+            .map(|text| serde_json::from_str(&text))
+            .transpose()?)
+    }
+
+    pub async fn forget_invitation(&self, site: &Name) -> Result<()> {
+        unless(
+            404,
+            in_time(self.secrets.delete(&peer_secret(site), &DeleteParams::default())).await,
+        )
+        .map(drop)
     }
 
     pub async fn revoke(&self, id: &AgentId) -> Result<()> {

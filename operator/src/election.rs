@@ -2,7 +2,7 @@
 
 use crate::api::in_time;
 use anyhow::{Result, bail};
-use decent_link::now;
+use decent_link::{lock, now};
 use decent_protocol::{
     leadership::{Candidate, Move, RENEWAL, TERM},
     lease::Holding,
@@ -12,20 +12,35 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
-use kube::{Api, api::PostParams};
+use kube::{Api, ResourceExt, api::PostParams};
+use std::{net::IpAddr, sync::Mutex};
 use tokio::{sync::watch, time::timeout};
 
-const LEASE: &str = "decentsched-operator";
+const LEASE: &str = decent_crds::LEASE;
+const ADDRESS_ANNOTATION: &str = "decentsched.io/address";
 
 pub struct Election {
     leases: Api<Lease>,
     me: String,
     holding: watch::Sender<Holding>,
+    /// Where other replicas reach this one.
+    address: Option<IpAddr>,
+    /// Set once another has been seen to lead, with its address if it gave one.
+    leader: Mutex<Option<Option<IpAddr>>>,
 }
 
 impl Election {
-    pub fn new(client: kube::Client, namespace: &str, me: String) -> Self {
-        Self { leases: Api::namespaced(client, namespace), me, holding: watch::Sender::default() }
+    pub fn new(
+        client: kube::Client,
+        namespace: &str,
+        (me, address): (String, Option<IpAddr>),
+    ) -> Self {
+        let (holding, leader) = Default::default();
+        Self { leases: Api::namespaced(client, namespace), me, holding, address, leader }
+    }
+
+    pub fn leader(&self) -> Option<Option<IpAddr>> {
+        *lock(&self.leader)
     }
 
     /// Check it immediately before granting, promising or deciding anything.
@@ -64,7 +79,11 @@ impl Election {
         let found = in_time(self.leases.get_opt(LEASE)).await?.unwrap_or_default();
         let version = found.metadata.resource_version.as_deref().unwrap_or_default();
         let chosen = candidate.consider(&self.me, holder(&found), version, now().mono);
-        if chosen == Move::Claim {
+        if chosen != Move::Claim {
+            let noted =
+                found.annotations().get(ADDRESS_ANNOTATION).and_then(|text| text.parse().ok());
+            *lock(&self.leader) = Some(noted.filter(|noted| Some(*noted) != self.address));
+        } else {
             let asked = now().mono;
             self.write(found, &self.me).await?;
             self.holding.send_replace(candidate.claimed(asked));
@@ -74,6 +93,13 @@ impl Election {
 
     async fn write(&self, mut lease: Lease, holder: &str) -> Result<Lease> {
         lease.metadata.name = Some(LEASE.into());
+        let notes = [
+            (ADDRESS_ANNOTATION, self.address.map(|it| it.to_string())),
+            (decent_crds::VERSION_ANNOTATION, Some(env!("CARGO_PKG_VERSION").into())),
+        ];
+        lease
+            .annotations_mut()
+            .extend(notes.map(|(name, value)| (name.into(), value.unwrap_or_default())));
         lease.spec = Some(LeaseSpec {
             holder_identity: Some(holder.into()),
             lease_duration_seconds: Some(TERM.as_secs() as i32),

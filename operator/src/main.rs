@@ -7,8 +7,13 @@
 mod api;
 mod credentials;
 mod election;
+mod events;
 mod federation;
 mod guests;
+mod health;
+mod installing;
+mod joining;
+mod metrics;
 mod origin;
 mod relay;
 mod results;
@@ -35,7 +40,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Serve the site until stopped.
-    Run(Settings),
+    Run(Box<Settings>),
     /// Print the site's certificate authority, for its peers' Subsystems. It is created if need be.
     Identity {
         /// The site's name, by which its peers know it.
@@ -53,6 +58,31 @@ enum Command {
         #[arg(long, default_value = "24h")]
         valid_for: Span,
     },
+    /// Put an agent on a login node over your own ssh, draft its Subsystem, enrol it and start it.
+    InstallAgent(installing::Options),
+    /// Print a single-use token for `decent-operator join` at another site, and wait until that has been run.
+    InvitePeer {
+        /// The other site's name.
+        site: Name,
+        /// This operator's HOST:PORT, as the other site reaches it.
+        #[arg(long)]
+        address: String,
+        #[command(flatten)]
+        terms: joining::Terms,
+        /// How long the token may wait to be used.
+        #[arg(long, default_value = "24h")]
+        valid_for: Span,
+    },
+    /// Become the peer of the site whose token is on standard input.
+    Join {
+        /// This operator's HOST:PORT, as the other site reaches it. Without one, this site only dials.
+        #[arg(long)]
+        address: Option<String>,
+        #[command(flatten)]
+        terms: joining::Terms,
+    },
+    /// Bring the CustomResourceDefinitions up to this release. `helm upgrade` runs this.
+    ApplyCrds,
     /// Disconnect an agent, and refuse its key from now on.
     Revoke(AgentName),
     /// Say that the site has been restored from a backup. Run it before the operator starts.
@@ -95,6 +125,15 @@ struct Settings {
     /// Where the apiserver's service proxy connects, for `decent logs` and `decent get`.
     #[arg(long, default_value = "0.0.0.0:8443")]
     results_listen: SocketAddr,
+    /// Where /metrics, /healthz and /readyz are served, without TLS [default: nowhere]
+    #[arg(long)]
+    health_listen: Option<SocketAddr>,
+    /// This replica's address. With it, a standby passes connections on to the leader.
+    #[arg(long, env = "DECENT_POD_IP")]
+    pod_ip: Option<std::net::IpAddr>,
+    /// A TLS Secret that holds the site's certificate authority, as cert-manager makes one [default: the site makes its own]
+    #[arg(long, value_name = "SECRET")]
+    authority: Option<String>,
     /// The lease of a job that does not name one.
     #[arg(long, default_value = "30m")]
     lease: Span,
@@ -122,7 +161,7 @@ async fn main() -> Result<()> {
     let client = kube::Client::try_default().await?;
     let vault = credentials::Vault::new(client.clone(), &namespace);
     match command {
-        Command::Run(settings) => return site::serve(client, namespace, vault, settings).await,
+        Command::Run(settings) => return site::serve(client, namespace, vault, *settings).await,
         Command::Identity { site } => {
             print!("{}", vault.identity_or_new(&site).await?.authority.trust.pem)
         }
@@ -132,6 +171,12 @@ async fn main() -> Result<()> {
         Command::Revoke(AgentName { subsystem, agent }) => {
             vault.revoke(&(subsystem, agent)).await?
         }
+        Command::InstallAgent(options) => installing::install(client, &vault, options).await?,
+        Command::InvitePeer { site, address, terms, valid_for } => {
+            joining::invite(client, &vault, (site, address), terms, valid_for).await?
+        }
+        Command::Join { address, terms } => joining::join(client, &vault, address, terms).await?,
+        Command::ApplyCrds => api::apply_definitions(client).await?,
         Command::Restored => vault.mark_restored().await?,
     }
     Ok(())

@@ -62,7 +62,7 @@ pub async fn listen(site: Arc<Site>, listener: TcpListener) {
         .route("/v1/{namespace}/uids/{uid}/logs/{placement}/{run}/{offset}", get(log))
         .route("/v1/{namespace}/uids/{uid}/{kind}/{digest}", get(object).post(upload))
         .with_state(desk);
-    accept_each(listener, |socket, permit| {
+    accept_each(&listener, |socket, permit| {
         let (site, service) = (site.clone(), TowerToHyperService::new(router.clone()));
         async move {
             let _permit = permit;

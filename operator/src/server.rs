@@ -36,7 +36,7 @@ pub enum Caller {
 
 /// Hands each connection to `serve`, which drops the permit once the caller has proved itself.
 pub async fn accept_each<F>(
-    listener: TcpListener,
+    listener: &TcpListener,
     serve: impl Fn(TcpStream, OwnedSemaphorePermit) -> F,
 ) where
     F: Future<Output = anyhow::Result<()>> + Send + 'static,
@@ -56,7 +56,7 @@ pub async fn accept_each<F>(
 }
 
 pub async fn listen(site: Arc<Site>, listener: TcpListener) {
-    accept_each(listener, |socket, permit| admit(site.clone(), socket, permit)).await;
+    accept_each(&listener, |socket, permit| admit(site.clone(), socket, permit)).await;
 }
 
 async fn admit(
@@ -99,9 +99,9 @@ fn identify(site: &Site, certificate: Certificate) -> anyhow::Result<Caller> {
             .find(|peer| peer.trust.vouches_for(&certificate, Role::Operator))
         {
             Caller::Peer(peer.trust.site.clone())
-        } else if let Some(((subsystem, agent), _)) =
+        } else if let Some(((subsystem, agent), known)) =
             directory.agents.iter().find(|(_, agent)| agent.key == key)
-            && site.authority.trust.vouches_for(&certificate, Role::Agent)
+            && (known.is_declared || site.authority.trust.vouches_for(&certificate, Role::Agent))
         {
             Caller::Agent(
                 Host {
@@ -145,6 +145,9 @@ async fn answer(
             relay::to_origin(&site, host, origin, message, body).await
         }
 
+        (Caller::Stranger(..) | Caller::Peer(_), Request::Join { card, secret }) => {
+            Reply::of(&site.vault.join(&card, &secret).await?)
+        }
         (Caller::Peer(peer), Request::Advertise(advert)) => {
             Reply::of(&site.federation.advertised(peer, advert))
         }

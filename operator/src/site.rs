@@ -6,6 +6,8 @@ use crate::{
     election::Election,
     federation::{self, Federation},
     guests::{self, Guests},
+    health::{self, Replica},
+    metrics::Counts,
     origin::{self, Origin, archive::Archive},
     results, server,
     witness::Witness,
@@ -14,9 +16,9 @@ use anyhow::{Context, Result};
 use decent_link::identity::{Authority, random_secret};
 use decent_model::Name;
 use decent_store::disk::{self, Outlives};
-use std::sync::Arc;
+use std::{net::SocketAddr, sync::Arc};
 use tokio::{
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
     signal::unix::{SignalKind, signal},
 };
 
@@ -36,6 +38,7 @@ pub struct Site {
     pub federation: Federation,
     pub witness: Witness,
     pub election: Arc<Election>,
+    pub counts: Counts,
 }
 
 pub async fn serve(
@@ -46,16 +49,30 @@ pub async fn serve(
 ) -> Result<()> {
     disk::private_dir(&settings.store)?;
     let replica = &settings.replica;
-    let _only_one =
-        disk::try_lock(&settings.store.join(format!("{replica}.lock")))?.with_context(|| {
-            format!("a replica named {replica} is already running; give each its own --replica")
-        })?;
+    let own_files =
+        ["lock", "name"].map(|ending| settings.store.join(format!("{replica}.{ending}")));
+    let _only_one = disk::try_lock(&own_files[0])?.with_context(|| {
+        format!("a replica named {replica} is already running; give each its own --replica")
+    })?;
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let election = Arc::new(Election::new(client.clone(), &namespace, candidate_name(&settings)?));
+    let in_pod = settings.pod_ip.is_some();
+    let election = Arc::new(Election::new(
+        client.clone(),
+        &namespace,
+        (candidate_name(&settings)?, settings.pod_ip),
+    ));
+    let me = Arc::new(Replica { election: election.clone(), site: Default::default() });
+    if let Some(address) = settings.health_listen {
+        tokio::spawn(health::listen(me.clone(), bind(address).await?));
+    }
     let lead = async {
-        election.won().await;
-        start(client, (namespace, vault), settings, election.clone()).await
+        tokio::select! {
+            () = election.won() => {}
+            failed = pass_on(&election, settings.listen), if in_pod => failed?,
+            failed = pass_on(&election, settings.results_listen), if in_pod => failed?,
+        }
+        start(client, (namespace, vault), settings, &me).await
     };
     tokio::select! {
         result = election.campaign() => return result,
@@ -64,6 +81,34 @@ pub async fn serve(
         _ = interrupt.recv() => {}
     }
     election.stand_down().await;
+    // No pod will have this name again.
+    Ok(own_files.iter().filter(|_| in_pod).try_for_each(|path| disk::remove_file(path))?)
+}
+
+async fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// A Service leads to every replica, so a standby hands connections to the leader, TLS and all.
+async fn pass_on(election: &Election, address: SocketAddr) -> Result<()> {
+    server::accept_each(&bind(address).await?, |mut socket, permit| {
+        let leader = election.leader().flatten();
+        async move {
+            let connect = TcpStream::connect((leader.context("no replica leads")?, address.port()));
+            let mut onward = tokio::time::timeout(crate::api::RETRY * 3, connect).await??;
+            drop(permit);
+            [&socket, &onward].iter().try_for_each(|socket| socket.set_nodelay(true))?;
+            Ok(tokio::io::copy_bidirectional_with_sizes(
+                &mut socket,
+                &mut onward,
+                64 << 10,
+                64 << 10,
+            )
+            .await
+            .map(drop)?)
+        }
+    })
+    .await;
     Ok(())
 }
 
@@ -85,9 +130,10 @@ async fn start(
     client: kube::Client,
     (namespace, vault): (String, Vault),
     settings: Settings,
-    election: Arc<Election>,
+    me: &Replica,
 ) -> Result<()> {
-    let Identity { authority, era, restoring } = vault.identity_or_new(&settings.site).await?;
+    let Identity { authority, era, restoring } =
+        vault.use_authority(&settings.site, settings.authority.as_deref()).await?;
     let site = Arc::new(Site {
         name: settings.site.clone(),
         origin: Origin::new(Archive::open(&settings).await?, restoring)?,
@@ -100,14 +146,13 @@ async fn start(
         vault,
         authority,
         era,
-        election,
+        election: me.election.clone(),
+        counts: Counts::default(),
     });
+    let _ = me.site.set(site.clone());
     let follow = federation::follow(site.clone());
     let serve = async {
         site.federation.loaded().await;
-        let bind = async |address| {
-            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
-        };
         tokio::spawn(server::listen(site.clone(), bind(site.settings.listen).await?));
         tokio::spawn(results::listen(site.clone(), bind(site.settings.results_listen).await?));
         tokio::spawn(guests::keep_tidy(site.clone()));

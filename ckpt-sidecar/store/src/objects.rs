@@ -94,8 +94,9 @@ impl Store {
 
     fn lacks(&self, manifest: &Manifest) -> Result<Vec<Digest>> {
         let chunks = manifest.chunks();
-        // A cache may hold very many more.
-        let held = (chunks.len() > 16).then(|| self.held()).transpose()?;
+        // A cache may hold very many more, so only a place that is slow to ask is listed.
+        let held =
+            (chunks.len() > 16 && !self.place.is_directory()).then(|| self.held()).transpose()?;
         let has = |chunk| {
             held.as_ref().map_or_else(|| self.has_chunk(chunk), |it| Ok(it.contains(&chunk)))
         };

@@ -1,7 +1,11 @@
 //! Finding a script's directives where its batch system would, and the lines that only look like them.
 
-use anyhow::{Context, Result, anyhow, ensure};
-use clap::{ArgMatches, Command, error::ContextKind};
+use super::request::Request;
+use anyhow::{Context, Result, bail, ensure};
+use clap::{
+    ArgMatches, Command,
+    error::{ContextKind, ErrorKind},
+};
 use decent_model::Dialect;
 
 pub struct Directive {
@@ -87,26 +91,51 @@ impl Directive {
         Ok(words.into_iter().chain(word).collect())
     }
 
-    /// Reads it as `reader` reads its command line.
-    pub fn options(&self, reader: &mut Command) -> Result<ArgMatches> {
-        let program = reader.get_name().to_owned();
-        let read = reader
-            .try_get_matches_from_mut(self.words().with_context(|| format!("line {}", self.line))?);
-        read.map_err(|error| {
+    /// Reads it as `reader` reads its command line. A long option that is unknown is left out, and
+    /// refused, since sites add their own.
+    pub fn options(&self, reader: &mut Command, request: &mut Request) -> Result<ArgMatches> {
+        let (program, line) = (reader.get_name().to_owned(), self.line);
+        let mut words = self.words().with_context(|| format!("line {line}"))?;
+        loop {
+            let error = match reader.try_get_matches_from_mut(&words) {
+                Ok(matches) => return Ok(matches),
+                Err(error) => error,
+            };
             let word =
                 error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
+            let at = words.iter().position(|given| given.split('=').next() == Some(&word));
+            if let (ErrorKind::UnknownArgument, Some(name), Some(at)) =
+                (error.kind(), word.strip_prefix("--"), at)
+            {
+                let why = format!("{program} has no such option, or several that begin so");
+                request.take(name, &format!("line {line}: {word}"), |request| {
+                    request.refuse(name, &why);
+                    Ok(())
+                })?;
+                let has_value = !words.remove(at).contains('=')
+                    && words.get(at).is_some_and(|next| !next.starts_with('-'));
+                has_value.then(|| words.remove(at));
+                continue;
+            }
             let problem = match (error.kind(), &*word) {
                 (_, "hetjob" | "packjob") => {
                     "a job of several parts that differ cannot be placed".into()
                 }
-                (clap::error::ErrorKind::UnknownArgument, _) => {
-                    format!("{word:?} is not one option of {program}")
+                (_, "") => format!("{program} does not carry a directive on to the next line"),
+                _ if word.starts_with(['–', '—', '−']) => {
+                    format!("{word} begins with a dash, and not a hyphen")
                 }
-                (clap::error::ErrorKind::InvalidValue, _) => format!("{word} lacks its value"),
+                (ErrorKind::UnknownArgument, _) if word.starts_with('-') => {
+                    format!("{program} has no option {word}")
+                }
+                (ErrorKind::UnknownArgument, _) => {
+                    format!("{word:?} belongs to no option; a value with a space needs quotes")
+                }
+                (ErrorKind::InvalidValue, _) => format!("{word} lacks its value"),
                 (kind, _) => format!("{word}: {kind}"),
             };
-            anyhow!("line {}: {problem}", self.line)
-        })
+            bail!("line {line}: {problem}");
+        }
     }
 }
 

@@ -15,6 +15,7 @@ pub const MAX_BYTES: usize = 262_144;
 
 /// The options of one dialect's directives, each with its line.
 fn options(
+    request: &mut Request,
     all: &[Directive],
     dialect: Dialect,
     mut reader: Command,
@@ -22,7 +23,7 @@ fn options(
     let names: Vec<String> = reader.get_arguments().map(|arg| arg.get_id().to_string()).collect();
     let mut found = Vec::new();
     for directive in all.iter().filter(|it| it.dialect == dialect) {
-        let matches = directive.options(&mut reader)?;
+        let matches = directive.options(&mut reader, request)?;
         let given = in_order(&matches, names.iter().map(String::as_str));
         found.extend(
             given.into_iter().map(|(name, value)| (directive.line, name.into(), value.into())),
@@ -61,12 +62,13 @@ pub fn read(request: &mut Request, bytes: Vec<u8>, dialect: Option<Dialect>) -> 
     let has = |dialect| all.iter().any(|it| it.dialect == dialect);
     let written = [Dialect::Slurm, Dialect::Pbs].into_iter().find(|&dialect| has(dialect));
     request.batch.dialect = dialect.or(written).unwrap_or(guess);
-    let of_slurm = options(&all, Dialect::Slurm, sbatch::reader())?;
+    let of_slurm = options(request, &all, Dialect::Slurm, sbatch::reader())?;
     if of_slurm.iter().all(|option| option.1 != "ignore-pbs") && has(Dialect::Pbs) {
         if has(Dialect::Slurm) {
             request.warn("as by sbatch, the #PBS lines are read and then the #SBATCH ones; --dialect reads only one kind")?;
         }
-        qsub::take_all(request, &options(&all, Dialect::Pbs, qsub::reader())?)?;
+        let of_pbs = options(request, &all, Dialect::Pbs, qsub::reader())?;
+        qsub::take_all(request, &of_pbs)?;
     }
     of_slurm.iter().try_for_each(|(line, name, value)| {
         sbatch::take(request, &format!("line {line}: "), (name, value))

@@ -1,6 +1,6 @@
 //! JSDL 1.0 documents (OGF GFD.136), with the POSIX, HPC Profile and SPMD applications.
 
-use super::request::{Per, Request, count, refuse};
+use super::request::{Per, Request, count, log_file, refuse};
 use anyhow::{Context, Result, bail, ensure};
 use decent_model::{Input, Output};
 use roxmltree::{Document, Node};
@@ -35,6 +35,9 @@ fn stage(request: &mut Request, node: Node) -> Result<()> {
     if below(node, "CreationFlag").is_some_and(|flag| flag != "overwrite") {
         request.warn("its CreationFlag is taken to be overwrite")?;
     }
+    if below(node, "DeleteOnTermination") == Some("false") {
+        request.warn("the file goes with the work directory, unless it is an output")?;
+    }
     for end in node.children().filter(|end| ["Source", "Target"].contains(&name(*end))) {
         let url = below(end, "URI").unwrap_or_default();
         match (name(end), url.split_once("://").map(|parts| parts.0)) {
@@ -63,6 +66,9 @@ fn stage(request: &mut Request, node: Node) -> Result<()> {
 }
 
 fn apply(request: &mut Request, node: Node) -> Result<()> {
+    if node.has_attribute("filesystemName") || below(node, "FilesystemName").is_some() {
+        request.refuse("filesystemName", "all paths are in the work directory");
+    }
     let (value, resources) = (text(node), &mut request.spec.resources);
     match name(node) {
         "JobName" => request.batch.name = Some(value.into()),
@@ -76,14 +82,15 @@ fn apply(request: &mut Request, node: Node) -> Result<()> {
             node.attribute("name").context("it has no name")?,
             node.text().unwrap_or_default(),
         )?,
-        "Output" => request.batch.output = request.log_file(&value.replace('%', "%%"))?,
-        "Error" => request.batch.error = request.log_file(&value.replace('%', "%%"))?,
+        "Output" => request.batch.output = log_file(&value.replace('%', "%%"))?,
+        "Error" => request.batch.error = log_file(&value.replace('%', "%%"))?,
         "WorkingDirectory" => request.set_work_dir(name(node), value)?,
         "WallTimeLimit" => request.seconds = Some(amount(node)?),
         "MemoryLimit" | "IndividualPhysicalMemory" => {
-            request.bytes = Some((amount(node)?, Per::Node))
+            let least = request.bytes.entry(Per::Node).or_default();
+            *least = amount(node)?.max(*least);
         }
-        "TotalPhysicalMemory" => request.bytes = Some((amount(node)?, Per::Job)),
+        "TotalPhysicalMemory" => drop(request.bytes.insert(Per::Job, amount(node)?)),
         "TotalResourceCount" => {
             let most = below(node, "UpperBound")
                 .and_then(|most| most.parse::<f64>().ok())
@@ -97,11 +104,10 @@ fn apply(request: &mut Request, node: Node) -> Result<()> {
         "ProcessesPerHost" => resources.tasks_per_node = Some(small(node)?),
         "ThreadsPerProcess" => resources.cpus_per_task = Some(small(node)?),
         // An SPMD application's own figures say more.
-        "TotalCPUCount" => drop(
-            request
-                .tasks
-                .get_or_insert(small(node)?.div_ceil(resources.cpus_per_task.unwrap_or(1))),
-        ),
+        "TotalCPUCount" if request.tasks.is_some() => request.cpus = Some(small(node)?),
+        "TotalCPUCount" => {
+            request.tasks = Some(small(node)?.div_ceil(resources.cpus_per_task.unwrap_or(1)))
+        }
         "IndividualCPUCount" => drop(
             resources
                 .tasks_per_node
@@ -113,6 +119,7 @@ fn apply(request: &mut Request, node: Node) -> Result<()> {
         "OperatingSystem"
             if below(node, "OperatingSystemName")
                 .is_none_or(|it| it.eq_ignore_ascii_case("linux")) => {}
+        "CPUArchitecture" => request.warn("any cluster is taken to have it; --cluster chooses")?,
         "DataStaging" => stage(request, node)?,
         other => refuse(other, "that has no counterpart here")?,
     }

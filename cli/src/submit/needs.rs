@@ -12,11 +12,15 @@ const OF_MPI: &str = "mpirun mpiexec mpiexec.hydra mpirun.openmpi mpirun.mpich o
 /// where the job goes.
 fn commands(script: &str) -> Vec<Vec<String>> {
     let script = script.replace("\\\n", " ");
-    let uncommented =
-        script.lines().map(|line| line.split(" #").next().unwrap_or_default().trim_start());
-    let parts = uncommented
-        .filter(|line| !line.starts_with('#'))
-        .flat_map(|line| line.split([';', '|', '&', '`', '(', ')']));
+    let uncommented = script.lines().map(|line| {
+        let is_comment = |&(at, _): &(usize, _)| {
+            let before = &line[..at];
+            (before.is_empty() || before.ends_with(char::is_whitespace))
+                && ['"', '\''].iter().all(|&quote| before.matches(quote).count() % 2 == 0)
+        };
+        &line[..line.match_indices('#').find(is_comment).map_or(line.len(), |found| found.0)]
+    });
+    let parts = uncommented.flat_map(|line| line.split([';', '|', '&', '`', '(', ')']));
     let words = |part: &str| {
         part.split_whitespace().map(|word| word.replace(['"', '\''], "")).collect::<Vec<_>>()
     };
@@ -48,7 +52,9 @@ pub fn of(script: &str) -> Vec<Need> {
                             .map(|word| expanded(word))
                             .collect::<Vec<_>>(),
                     )
-                    .is_ok()
+                    .is_ok_and(|step| {
+                        !step.program.is_empty() || !words[words.len() - 1].ends_with('$')
+                    })
             };
             needs.extend(match program {
                 "srun" if is_plain() => Some(Need::Srun),

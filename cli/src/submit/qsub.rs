@@ -1,6 +1,6 @@
 //! The options of TORQUE's and OpenPBS's `qsub`, and what becomes of each.
 
-use super::request::{Per, Request, count, refuse};
+use super::request::{Per, Request, count, log_file, refuse};
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, Command};
 use decent_model::{PARTITION, Restart, Shape, Span};
@@ -29,6 +29,10 @@ fn size(text: &str) -> Result<u64> {
     pbs_size(text).context("that is not a size such as 4gb")
 }
 
+fn gpus(text: &str) -> Result<u32> {
+    text.parse().ok().context("that is not a number of GPUs")
+}
+
 /// Of `a+b`, the sum of the counts and what each asks for. The parts must be alike.
 fn chunks<'a>(name: &str, text: &'a str) -> Result<(u32, Vec<&'a str>)> {
     let (mut total, mut first) = (0_u32, None);
@@ -47,23 +51,27 @@ fn chunks<'a>(name: &str, text: &'a str) -> Result<(u32, Vec<&'a str>)> {
 
 /// TORQUE's `2:ppn=8:gpus=1:PROPERTY`.
 fn nodes(request: &mut Request, text: &str) -> Result<()> {
-    if !text.starts_with(|c: char| c.is_ascii_digit()) {
-        return refuse(
-            "nodes",
-            "nodes are asked for by number, since their names are one cluster's",
-        );
+    let is_named = |chunk: &str| !chunk.starts_with(|c: char| c.is_ascii_digit());
+    if text.split('+').any(is_named) {
+        request
+            .refuse("hosts", "nodes are asked for by number, since their names are one cluster's");
     }
-    let (nodes, parts) = chunks("nodes", text)?;
+    let counted = |chunk: &str| {
+        if is_named(chunk) {
+            format!("1{}", &chunk[chunk.find(':').unwrap_or(chunk.len())..])
+        } else {
+            chunk.into()
+        }
+    };
+    let text = text.split('+').map(counted).collect::<Vec<_>>().join("+");
+    ensure!(!text.contains("walltime="), "a comma, and not a colon, goes before walltime");
+    let (nodes, parts) = chunks("nodes", &text)?;
     let mut features = Vec::new();
     for part in parts {
         match part.split_once('=') {
             Some(("ppn", tasks)) => request.spec.resources.tasks_per_node = Some(count(tasks)?),
-            Some(("gpus", gpus)) => {
-                request.gpus =
-                    Some((gpus.parse().context("that is not a number of GPUs")?, Per::Node))
-            }
-            Some((name, _)) => request
-                .take(name, name, |_| refuse(name, "nodes have only ppn, gpus and properties"))?,
+            Some(("gpus", count)) => drop(request.gpus.insert(Per::Node, gpus(count)?)),
+            Some((name, _)) => request.refuse(name, "nodes have only ppn, gpus and properties"),
             None if ["default", "shared", "exclusive_process", "exclusive_thread"]
                 .contains(&part) =>
             {
@@ -84,30 +92,33 @@ fn nodes(request: &mut Request, text: &str) -> Result<()> {
 /// OpenPBS's `2:ncpus=8:mpiprocs=4:mem=4gb`. Each chunk is a node, unless it is a single CPU.
 fn select(request: &mut Request, text: &str) -> Result<()> {
     let (chunks, parts) = chunks("select", text)?;
-    let (mut cpus, mut tasks, mut bytes, mut gpus) = (1, 1, None, 0);
+    let (mut cpus, mut tasks, mut bytes, mut threads) = (1, 1, 0, None);
     for part in parts {
         let (name, value) = part.split_once('=').with_context(|| format!("{part} has no value"))?;
         match name {
             "ncpus" => cpus = count(value)?,
             "mpiprocs" if value != "0" => tasks = count(value)?,
             "mpiprocs" => {}
-            "mem" => bytes = Some(size(value)?),
-            "ngpus" => gpus = value.parse().context("that is not a number of GPUs")?,
-            "ompthreads" => request.set_variable("OMP_NUM_THREADS", &count(value)?.to_string())?,
+            "mem" => bytes = size(value)?,
+            "ngpus" => drop(request.gpus.insert(Per::Node, gpus(value)?)),
+            "ompthreads" => threads = Some(count(value)?),
             "gpu_type" | "gpu_model" => request.spec.resources.gpu_type = Some(value.into()),
-            _ => {
-                request.take(name, name, |_| refuse(name, "that resource is one cluster's own"))?
-            }
+            _ => request.refuse(name, "that resource is one cluster's own"),
         }
     }
-    if (cpus, tasks, gpus) == (1, 1, 0) && chunks > 1 {
-        (request.tasks, request.bytes) = (Some(chunks), bytes.map(|bytes| (bytes, Per::Cpu)));
+    let each = (cpus / tasks).max(1);
+    request.set_variable("OMP_NUM_THREADS", &threads.unwrap_or(each).to_string())?;
+    if (cpus, tasks) == (1, 1) && chunks > 1 && request.gpus.is_empty() {
+        (request.tasks, _) = (Some(chunks), request.bytes.insert(Per::Cpu, bytes));
         return request.set_nodes(Vec::new());
     }
-    (request.bytes, request.gpus) =
-        (bytes.map(|bytes| (bytes, Per::Node)), Some((gpus, Per::Node)));
+    if each * tasks != cpus {
+        request
+            .warn(format!("{cpus} CPUs do not divide among {tasks} tasks, so each gets {each}"))?;
+    }
+    request.bytes.insert(Per::Node, bytes);
     let resources = &mut request.spec.resources;
-    (resources.tasks_per_node, resources.cpus_per_task) = (Some(tasks), Some(cpus.div_ceil(tasks)));
+    (resources.tasks_per_node, resources.cpus_per_task) = (Some(tasks), Some(each));
     request.set_nodes(vec![chunks])
 }
 
@@ -175,12 +186,10 @@ fn resource(request: &mut Request, name: &str, value: &str) -> Result<()> {
         "trl" => shapes(request, value)?,
         "procs" | "mppwidth" => request.tasks = Some(count(value)?),
         "ppn" | "mppnppn" | "tpn" => request.spec.resources.tasks_per_node = Some(count(value)?),
-        "ncpus" => request.spec.resources.cpus_per_task = Some(count(value)?),
-        "ngpus" | "gpus" => {
-            request.gpus = Some((value.parse().context("that is not a number of GPUs")?, Per::Job))
-        }
-        "mem" => request.bytes = Some((size(value)?, Per::Job)),
-        "pmem" => request.bytes = Some((size(value)?, Per::Task)),
+        "ncpus" => request.cpus = Some(count(value)?),
+        "ngpus" | "gpus" => drop(request.gpus.insert(Per::Job, gpus(value)?)),
+        "mem" => drop(request.bytes.insert(Per::Job, size(value)?)),
+        "pmem" => drop(request.bytes.insert(Per::Task, size(value)?)),
         "naccesspolicy" if ["singlejob", "singleuser"].contains(&&*value.to_ascii_lowercase()) => {
             request.pass("exclusive", "")?
         }
@@ -225,8 +234,22 @@ fn items(text: &str) -> Vec<(&str, String)> {
     all
 }
 
+/// A comma in quotes is part of a value.
+fn variables(list: &str) -> Vec<String> {
+    let (mut all, mut quote) = (vec![String::new()], None);
+    for letter in list.chars() {
+        match (letter, quote) {
+            (',', None) => all.push(String::new()),
+            ('"' | '\'', None) => quote = Some(letter),
+            _ if quote == Some(letter) => quote = None,
+            _ => all.last_mut().into_iter().for_each(|item| item.push(letter)),
+        }
+    }
+    all.iter().map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect()
+}
+
 /// A path as PBS takes it, in sbatch's notation. `letter` is `o` or `e`.
-fn log_file(request: &mut Request, path: &str, letter: &str) -> Result<Option<String>> {
+fn stream_file(path: &str, letter: &str) -> Result<Option<String>> {
     let path =
         path.split_once(':').filter(|(host, _)| !host.contains('/')).map_or(path, |(_, path)| path);
     let mut path = path.replace('%', "%%").replace("^array_index^", "%a");
@@ -244,7 +267,7 @@ fn log_file(request: &mut Request, path: &str, letter: &str) -> Result<Option<St
     if path.ends_with('/') || path == "." {
         path += &format!("/%x.{letter}%j");
     }
-    request.log_file(&path)
+    log_file(&path)
 }
 
 fn apply(request: &mut Request, streams: &mut Streams, letter: &str, value: &str) -> Result<()> {
@@ -259,8 +282,8 @@ fn apply(request: &mut Request, streams: &mut Streams, letter: &str, value: &str
     match letter {
         "N" => request.batch.name = Some(value.into()),
         "q" => request.pass(PARTITION, value.split('@').next().unwrap_or_default())?,
-        "o" => request.batch.output = log_file(request, value, letter)?,
-        "e" => request.batch.error = log_file(request, value, letter)?,
+        "o" => request.batch.output = stream_file(value, letter)?,
+        "e" => request.batch.error = stream_file(value, letter)?,
         "j" => {
             ensure!(["oe", "eo", "n"].contains(&value), "that is none of oe, eo and n");
             streams.join = value.into();
@@ -270,11 +293,7 @@ fn apply(request: &mut Request, streams: &mut Streams, letter: &str, value: &str
             request.spec.restart = (value == "n").then_some(Restart::Never);
         }
         "t" | "J" => request.set_array(value)?,
-        "v" => value
-            .split(',')
-            .map(str::trim)
-            .filter(|item| !item.is_empty())
-            .try_for_each(|item| request.export(item))?,
+        "v" => variables(value).iter().try_for_each(|item| request.export(item))?,
         "V" => request.export_all()?,
         "h" => request.spec.suspend = true,
         "n" => request.pass("exclusive", "")?,
@@ -322,11 +341,16 @@ pub fn take_all(request: &mut Request, options: &[(usize, String, String)]) -> R
         }));
     }
     // These say more about what others have asked for.
-    late.sort_by_key(|(_, _, name, _)| ["place", "trl", "mem", "pmem"].contains(name));
+    late.sort_by_key(|(_, _, name, _)| ["place", "trl"].contains(name));
     for (written, apply_item, name, value) in late {
         request.take(name, &written, |request| apply_item(request, name, &value))?;
     }
     let batch = &mut request.batch;
+    // TORQUE does this to the files of an array.
+    for file in [&mut batch.output, &mut batch.error].into_iter().flatten() {
+        *file +=
+            if options.iter().any(|it| it.1 == "t") && !file.contains("%a") { "-%a" } else { "" };
+    }
     match &*streams.join {
         "oe" => batch.error = None,
         "eo" => batch.output = batch.error.take(),

@@ -2,14 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use decent_model::*;
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 const MAX_SHAPES: usize = 32;
 /// For a script that names no time limit.
 const DEFAULT_TIME: Span = Span::secs(86_400);
 
 /// What an amount of memory or GPUs is for.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Per {
     Job,
     Node,
@@ -28,12 +31,18 @@ pub struct Request {
     pub tasks: Option<u32>,
     pub cpus_per_gpu: Option<u32>,
     pub seconds: Option<u64>,
-    pub bytes: Option<(u64, Per)>,
-    pub gpus: Option<(u32, Per)>,
+    /// Each is a least amount, and all are met.
+    pub bytes: BTreeMap<Per, u64>,
+    pub gpus: BTreeMap<Per, u32>,
+    pub tasks_per_gpu: Option<u32>,
+    /// CPUs for the whole job.
+    pub cpus: Option<u32>,
     pub wait: bool,
     /// The names of options that the user has agreed to do without.
     pub ignored: BTreeSet<String>,
     pub warnings: Vec<String>,
+    /// All are gathered, so that one run names them all.
+    refusals: Vec<(String, String)>,
 }
 
 /// An option that has no counterpart here.
@@ -49,7 +58,7 @@ pub fn refuse<T>(name: &str, why: &'static str) -> Result<T> {
 
 impl std::fmt::Display for Refusal {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{}; give --ignore={} to submit without it", self.why, self.name)
+        out.write_str(self.why)
     }
 }
 
@@ -57,6 +66,12 @@ impl std::error::Error for Refusal {}
 
 pub fn count(text: &str) -> Result<u32> {
     text.parse().ok().filter(|&count| count > 0).context("that is not a whole number above 0")
+}
+
+/// A file for the output or the errors. [`Request::finish`] brings it into the work directory.
+pub fn log_file(path: &str) -> Result<Option<String>> {
+    ensure!(Path::new(path).file_name().is_some(), "that is not the name of a file");
+    Ok(Some(path.into()).filter(|path| path != "/dev/null"))
 }
 
 impl Request {
@@ -68,20 +83,27 @@ impl Request {
         apply: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let before = self.warnings.len();
-        match apply(self) {
-            Err(error)
-                if self
-                    .ignored
-                    .contains(error.downcast_ref::<Refusal>().map_or(name, |it| &it.name)) =>
-            {
-                self.warn("it is ignored, as asked")?;
+        let refused = self.refusals.len();
+        if let Err(error) = apply(self) {
+            match error.downcast::<Refusal>() {
+                Ok(refusal) => self.refuse(&refusal.name, refusal.why),
+                Err(error) if self.ignored.contains(name) => self.refuse(name, &error.to_string()),
+                Err(error) => return Err(error.context(written.to_owned())),
             }
-            done => done.with_context(|| written.to_owned())?,
         }
-        self.warnings[before..]
+        let new = self.warnings[before..]
             .iter_mut()
-            .for_each(|warning| *warning = format!("{written}: {warning}"));
+            .chain(self.refusals[refused..].iter_mut().map(|it| &mut it.1));
+        new.for_each(|words| *words = format!("{written}: {words}"));
         Ok(())
+    }
+
+    /// For an option, or a part of one, that the user may agree to do without.
+    pub fn refuse(&mut self, name: &str, why: &str) {
+        match self.ignored.contains(name) {
+            true => self.warnings.push(format!("{name} is ignored, as asked")),
+            false => self.refusals.push((name.into(), why.into())),
+        }
     }
 
     pub fn warn(&mut self, words: impl Into<String>) -> Result<()> {
@@ -95,7 +117,13 @@ impl Request {
             Passed::named(name).is_none_or(|option| option.takes(value)),
             "that value cannot be passed on"
         );
-        self.batch.options.insert(name.into(), value.into());
+        let held = self.batch.options.entry(name.into()).or_default();
+        *held = match name {
+            _ if held.is_empty() => value.into(),
+            "mail-type" => format!("{held},{value}"),
+            "feature" => format!("{held}:{value}"),
+            _ => value.into(),
+        };
         Ok(())
     }
 
@@ -186,21 +214,54 @@ impl Request {
         Ok(())
     }
 
-    /// Where a file for the output or the errors goes. A job writes only in its work directory.
-    pub fn log_file(&mut self, path: &str) -> Result<Option<String>> {
+    fn in_work_dir(&mut self, path: &str) -> String {
+        let below = self
+            .spec
+            .work_dir
+            .as_ref()
+            .and_then(|dir| Path::new(path).strip_prefix(dir).ok()?.to_str());
+        let path = below.unwrap_or(path);
         let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-        let name =
-            parts.last().filter(|name| **name != "..").context("that is not the name of a file")?;
-        if path == "/dev/null" {
-            return Ok(None);
+        if !path.starts_with(['/', '~', '$']) && !parts.contains(&"..") {
+            return parts.join("/");
         }
-        if path.starts_with(['/', '~', '$']) || parts.contains(&"..") {
-            self.warn(format!(
-                "that is outside the work directory, so it is written there, as {name}"
-            ))?;
-            return Ok(Some((*name).into()));
+        let name = parts.last().copied().unwrap_or_default();
+        self.warnings.push(format!(
+            "{path} is outside the work directory, so it is written there, as {name}"
+        ));
+        name.into()
+    }
+
+    /// Slurm works the number of tasks out from GPUs, and PBS that of CPUs for each from a total.
+    fn infer(&mut self) {
+        let (gpus, resources) = (
+            |per| self.gpus.get(&per).copied().filter(|&count| count > 0),
+            &mut self.spec.resources,
+        );
+        let tasks_for = |all: u32| {
+            Some(
+                gpus(Per::Task)
+                    .map(|each| all / each)
+                    .or(self.tasks_per_gpu.map(|each| all.saturating_mul(each)))?
+                    .max(1),
+            )
+        };
+        if self.tasks.is_none() && resources.tasks_per_node.is_none() {
+            (self.tasks, resources.tasks_per_node) =
+                (gpus(Per::Job).and_then(tasks_for), gpus(Per::Node).and_then(tasks_for));
         }
-        Ok(Some(parts.join("/")))
+        if let (Some(tasks), Some(each), true) =
+            (self.tasks, self.tasks_per_gpu, self.gpus.is_empty())
+        {
+            self.gpus.insert(Per::Job, tasks.div_ceil(each));
+        }
+        let on_nodes =
+            self.nodes.first().unwrap_or(&1).saturating_mul(resources.tasks_per_node.unwrap_or(1));
+        let each = self
+            .cpus
+            .map(|all| all.div_ceil(self.tasks.unwrap_or(on_nodes)))
+            .filter(|&each| each > 1);
+        resources.cpus_per_task = resources.cpus_per_task.max(each);
     }
 
     /// The numbers of nodes and tasks of each shape.
@@ -249,63 +310,85 @@ impl Request {
 
     fn resources(&mut self) -> Result<()> {
         let (shapes, resources) = (&self.spec.shapes, &mut self.spec.resources);
-        let packed =
-            |shape: &Shape| Some(shape.tasks?.div_ceil(resources.tasks_per_node.unwrap_or(1)));
-        // A total must be reached at every size.
-        let nodes =
-            shapes.iter().filter_map(|shape| shape.nodes.or(packed(shape))).min().unwrap_or(1);
-        let is_loose =
-            resources.tasks_per_node.is_none() && shapes.iter().any(|shape| shape.tasks > Some(1));
+        self.gpus.retain(|_, count| *count > 0);
+        // Loose tasks go as many to a node as fit, so nothing can be shared out among their nodes.
+        let mut loose = shapes
+            .iter()
+            .find_map(|shape| shape.tasks)
+            .filter(|&tasks| tasks > 1 && resources.tasks_per_node.is_none());
+        let spread =
+            [Per::Job, Per::Task].into_iter().find_map(|per| Some((per, *self.gpus.get(&per)?)));
+        if let Some((tasks, (per, gpus))) =
+            loose.zip(spread).filter(|_| !self.gpus.contains_key(&Per::Node))
+        {
+            let each = if per == Per::Job { tasks.div_ceil(gpus) } else { 1 };
+            (resources.tasks_per_node, loose) = (Some(each), None);
+            if each < tasks {
+                self.warnings.push(format!("the {tasks} tasks go {each} to a node, with their GPUs; --nodes can pack them closer"));
+            }
+        }
         let per_node = resources.tasks_per_node.unwrap_or(1);
-        if let Some((gpus, per)) = self.gpus.filter(|gpus| gpus.0 > 0) {
-            if is_loose && per != Per::Node {
-                let total = if per == Per::Job { gpus } else { gpus.saturating_mul(nodes) };
-                ensure!(
-                    total == 1,
-                    "say how the {total} GPUs are spread, with --nodes or --ntasks-per-node"
-                );
-                resources.tasks_per_node = Some(nodes);
+        // A total must be reached at every size.
+        let nodes = shapes
+            .iter()
+            .filter_map(|shape| shape.nodes.or(shape.tasks.map(|tasks| tasks.div_ceil(per_node))))
+            .min()
+            .unwrap_or(1);
+        let gpus_on_node = |(per, &gpus): (&Per, &u32)| match per {
+            Per::Job if loose.is_none() => gpus.div_ceil(nodes),
+            Per::Job => 1,
+            Per::Task => gpus.saturating_mul(per_node),
+            _ => gpus,
+        };
+        resources.gpus_per_node = self.gpus.iter().map(gpus_on_node).max();
+        resources.gpu_type.take_if(|_| self.gpus.is_empty());
+        let gpus = resources.gpus_per_node.unwrap_or(0);
+        let needs_gpus = self.cpus_per_gpu.is_some()
+            || self.tasks_per_gpu.is_some()
+            || self.bytes.contains_key(&Per::Gpu);
+        ensure!(gpus > 0 || !needs_gpus, "an amount for each GPU is given, but no GPUs");
+        resources.cpus_per_task = resources
+            .cpus_per_task
+            .max(self.cpus_per_gpu.map(|each| each.saturating_mul(gpus).div_ceil(per_node)));
+
+        let cpus = u64::from(resources.cpus_per_task.unwrap_or(1));
+        let (mut of_node, mut of_cpu) = (0, 0);
+        for (per, &bytes) in &self.bytes {
+            match per {
+                Per::Job if loose.is_some() => {
+                    of_cpu = bytes.div_ceil(u64::from(nodes) * cpus).max(of_cpu)
+                }
+                Per::Job => of_node = bytes.div_ceil(nodes.into()).max(of_node),
+                Per::Node => of_node = bytes.max(of_node),
+                Per::Gpu => of_node = bytes.saturating_mul(gpus.into()).max(of_node),
+                Per::Task => of_cpu = bytes.div_ceil(cpus).max(of_cpu),
+                Per::Cpu => of_cpu = bytes.max(of_cpu),
             }
-            resources.gpus_per_node = Some(match per {
-                Per::Job => gpus.div_ceil(nodes),
-                Per::Task => gpus.saturating_mul(per_node),
-                _ => gpus,
-            });
+        }
+        let by_cpu = of_cpu.saturating_mul(cpus * u64::from(per_node)) > of_node;
+        let (field, bytes) = if by_cpu {
+            (&mut resources.memory_per_cpu, of_cpu)
         } else {
-            resources.gpu_type = None;
-        }
-        let gpus =
-            || resources.gpus_per_node.context("an amount for each GPU is given, but no GPUs");
-        if let Some(each) = self.cpus_per_gpu {
-            ensure!(
-                resources.cpus_per_task.is_none(),
-                "give CPUs for each task or for each GPU, and not both"
-            );
-            resources.cpus_per_task =
-                Some(each.saturating_mul(gpus()?).div_ceil(resources.tasks_per_node.unwrap_or(1)));
-        }
-        let share =
-            |bytes: u64, of: u32| Some(Mebibytes(bytes.div_ceil(of.into()).div_ceil(1 << 20)));
-        let cpus = resources.cpus_per_task.unwrap_or(1);
-        match self.bytes.filter(|bytes| bytes.0 > 0) {
-            None => {}
-            Some((bytes, Per::Job)) if is_loose => {
-                resources.memory_per_cpu = share(bytes, nodes.saturating_mul(cpus))
-            }
-            Some((bytes, Per::Job)) => resources.memory_per_node = share(bytes, nodes),
-            Some((bytes, Per::Node)) => resources.memory_per_node = share(bytes, 1),
-            Some((bytes, Per::Gpu)) => {
-                resources.memory_per_node = share(bytes.saturating_mul(gpus()?.into()), 1)
-            }
-            Some((bytes, Per::Task)) => resources.memory_per_cpu = share(bytes, cpus),
-            Some((bytes, Per::Cpu)) => resources.memory_per_cpu = share(bytes, 1),
-        }
+            (&mut resources.memory_per_node, of_node)
+        };
+        *field = (bytes > 0).then(|| Mebibytes(bytes.div_ceil(1 << 20)));
         Ok(())
     }
 
     /// `limit` is whether the times were imported, and so are limits, where a user's own are estimates.
     pub fn finish(&mut self, limit: bool) -> Result<JobSpec> {
         ensure!(self.seconds < Some(3_000_000_000), "the time limit is too long");
+        let (names, reasons): (BTreeSet<_>, Vec<_>) = self.refusals.iter().cloned().unzip();
+        let names = Vec::from_iter(names).join(",");
+        ensure!(
+            reasons.is_empty(),
+            "{}\ngive --ignore={names} to submit without that",
+            reasons.join("\n")
+        );
+        let [output, error] = [self.batch.output.take(), self.batch.error.take()]
+            .map(|path| Some(self.in_work_dir(&path?)));
+        (self.batch.output, self.batch.error) = (output, error);
+        self.infer();
         self.shapes()?;
         self.resources()?;
         let longest = self.spec.shapes.iter().map(|shape| shape.walltime).max();

@@ -1,13 +1,13 @@
 //! The options of `sbatch`, from Slurm 22.05 to 25.11, and what becomes of each.
 
-use super::request::{Per, Request, count, refuse};
+use super::request::{Per, Request, count, log_file, refuse};
 use anyhow::{Context, Result, ensure};
 use clap::{Arg, ArgAction, Command};
 use decent_model::{PARTITION, PASSED, Passed, Restart};
 use decent_syntax::units::{slurm_size, slurm_time};
 
 /// With its letter, if it has one. `=` marks one that takes a value and `?` one that may.
-const TRANSLATED: [(&str, &str); 33] = [
+const TRANSLATED: [(&str, &str); 34] = [
     ("job-name,J=", "The job's name"),
     ("nodes,N=", "Nodes. A range such as 2-4 makes a shape of each size"),
     ("ntasks,n=", "Tasks. A value that is not a number is the namespace"),
@@ -23,6 +23,7 @@ const TRANSLATED: [(&str, &str); 33] = [
     ("gpus-per-node=", ""),
     ("gpus-per-task=", ""),
     ("cpus-per-gpu=", ""),
+    ("ntasks-per-gpu=", ""),
     ("array,a=", "Indices, and how many may run at once, such as 0-999%50"),
     ("dependency,d=", "Jobs to wait for, such as afterok:NAME"),
     ("partition,p=", "Used where a cluster's profile offers one of that name"),
@@ -49,7 +50,7 @@ const MOOT: &str = "quiet,Q verbose,v time-min= wait-all-nodes= kill-on-invalid-
     use-min-nodes delay-boot= priority= mcs-label= propagate? stepmgr";
 const REFUSED: &str = "batch= bb= bbf= cluster-constraint= clusters,M= consolidate-segments container= container-id= context= \
     core-spec,S= deadline= export-file= extra= extra-node-info,B= gid= gpus-per-socket= input,i= mincpus= network= \
-    no-kill,k? nodefile,F= ntasks-per-gpu= oom-kill-step? overcommit,O power= reboot resv-ports? segment= signal= \
+    no-kill,k? nodefile,F= oom-kill-step? overcommit,O power= reboot resv-ports? segment= signal= \
     spread-segments test-only thread-spec= tres-bind= tres-per-task= uid= wrap=";
 
 fn arg(form: &'static str) -> Arg {
@@ -88,6 +89,8 @@ pub fn reader() -> Command {
         .disable_help_flag(true)
         .infer_long_args(true)
         .args(args())
+        .mut_arg("clusters", |arg| arg.alias("cluster"))
+        .mut_arg("chdir", |arg| arg.alias("workdir"))
 }
 
 /// `2`, `2-4`, `2-8:2` or `1,2,4`. A `k` is 1,024.
@@ -109,22 +112,39 @@ fn node_counts(text: &str) -> Result<Vec<u32>> {
 /// `[TYPE:]COUNT`, or a type alone.
 fn gpus(request: &mut Request, name: &str, text: &str, per: Per) -> Result<()> {
     if text.contains(',') {
-        return refuse(name, "a job has GPUs of one type, and no other generic resource");
+        return refuse(name, "a job has GPUs of one type");
     }
     let (kind, number) = match text.rsplit_once([':', '=']) {
         Some(both) => both,
         None if text.parse::<u32>().is_ok() => ("", text),
         None => (text, "1"),
     };
-    request.gpus = Some((number.parse().ok().context("that is not a number of GPUs")?, per));
-    request.spec.resources.gpu_type = Some(kind.to_owned()).filter(|kind| !kind.is_empty());
+    request.gpus.insert(per, number.parse().ok().context("that is not a number of GPUs")?);
+    if !kind.is_empty() {
+        request.spec.resources.gpu_type = Some(kind.into());
+    }
+    Ok(())
+}
+
+fn generic(request: &mut Request, list: &str) -> Result<()> {
+    request.gpus.remove(&Per::Node);
+    for item in list.split(',').filter(|item| !item.eq_ignore_ascii_case("none")) {
+        let item = item.trim_start_matches("gres/").trim_start_matches("gres:");
+        match item.split_once([':', '=']).unwrap_or((item, "1")) {
+            ("gpu", _) if request.gpus.contains_key(&Per::Node) => {
+                refuse("gres", "a job has GPUs of one type")?
+            }
+            ("gpu", amount) => gpus(request, "gres", amount, Per::Node)?,
+            (other, _) => request.refuse(other, "the only generic resource is gpu"),
+        }
+    }
     Ok(())
 }
 
 fn memory(request: &mut Request, text: &str, per: Per) -> Result<()> {
     let bytes =
         slurm_size(text).context("that is not a whole number with K, M, G or T after it")?;
-    request.bytes = Some((bytes, per));
+    request.bytes = [(per, bytes)].into();
     request.batch.options.remove("all-memory");
     if bytes == 0 { request.pass("all-memory", "") } else { Ok(()) }
 }
@@ -149,6 +169,7 @@ fn apply(request: &mut Request, name: &str, value: &str) -> Result<()> {
         "ntasks-per-node" | "tasks-per-node" => resources.tasks_per_node = Some(count(value)?),
         "cpus-per-task" => resources.cpus_per_task = Some(count(value)?),
         "cpus-per-gpu" => request.cpus_per_gpu = Some(count(value)?),
+        "ntasks-per-gpu" => request.tasks_per_gpu = Some(count(value)?),
         "time" if ["-1", "infinite", "unlimited"].contains(&&*value.to_ascii_lowercase()) => {
             request.seconds = None
         }
@@ -160,24 +181,14 @@ fn apply(request: &mut Request, name: &str, value: &str) -> Result<()> {
         "mem" => memory(request, value, Per::Node)?,
         "mem-per-cpu" => memory(request, value, Per::Cpu)?,
         "mem-per-gpu" => memory(request, value, Per::Gpu)?,
-        "gres" => {
-            match value.trim_start_matches("gres/").trim_start_matches("gres:").strip_prefix("gpu")
-            {
-                _ if value.eq_ignore_ascii_case("none") => request.gpus = None,
-                Some("") => gpus(request, name, "1", Per::Node)?,
-                Some(rest) if rest.starts_with([':', '=']) => {
-                    gpus(request, name, &rest[1..], Per::Node)?
-                }
-                _ => refuse(name, "the only generic resource is gpu")?,
-            }
-        }
+        "gres" => generic(request, value)?,
         "gpus" => gpus(request, name, value, Per::Job)?,
         "gpus-per-node" => gpus(request, name, value, Per::Node)?,
         "gpus-per-task" => gpus(request, name, value, Per::Task)?,
         "array" => request.set_array(value)?,
         "dependency" => request.depend(name, value)?,
-        "output" => request.batch.output = request.log_file(value)?,
-        "error" => request.batch.error = request.log_file(value)?,
+        "output" => request.batch.output = log_file(value)?,
+        "error" => request.batch.error = log_file(value)?,
         "open-mode" => {
             ensure!(value.starts_with(['a', 'A', 't', 'T']), "that is neither append nor truncate");
             request.batch.append = value.starts_with(['a', 'A']);
@@ -190,7 +201,9 @@ fn apply(request: &mut Request, name: &str, value: &str) -> Result<()> {
         "wait" => request.wait = true,
         "parsable" | "ignore-pbs" | "quiet" | "verbose" => {}
         "nice" if value.is_empty() => request.pass(name, "100")?,
-        "exclusive" => request.pass(name, "")?,
+        "exclusive" if !value.is_empty() => request
+            .pass(name, "")
+            .and(request.warn("the job shares its nodes with no other at all"))?,
         _ if MOOT.split(' ').any(|form| arg(form).get_id() == name) => {
             request.warn("it has no effect here")?
         }

@@ -76,6 +76,20 @@ fn sbatch_lines_read_as_its_manual_says() {
             ),
             ("-N2 --ntasks-per-node=4 --gpus-per-task=1", json!({"gpusPerNode": 4})),
             ("-n4 --gpus=1", json!({"sizes": ["4 tasks"], "tasksPerNode": 4, "gpusPerNode": 1})),
+            (
+                "--gpus=a100:4 --gpus-per-task=1 -N1",
+                json!({"tasksPerNode": 4, "gpusPerNode": 4, "gpuType": "a100"}),
+            ),
+            ("--gpus-per-node=4\n--gpus-per-task=2", json!({"tasksPerNode": 2, "gpusPerNode": 4})),
+            (
+                "-n4 --gpus-per-task=1",
+                json!({"sizes": ["4 tasks"], "tasksPerNode": 1, "gpusPerNode": 1}),
+            ),
+            (
+                "--mail-type=begin\n--mail-type=fail",
+                json!({"options": {"mail-type": "begin,fail"}}),
+            ),
+            ("-o /run/logs/o --workdir=/run", json!({"output": "logs/o"})),
             ("--array=0-18:2%4", json!({"array": {"indices": "0-18:2", "maxRunning": 4}})),
             (
                 "-J 'it is' # isn't\n-o \"./logs/run %j.out\" -e /dev/null",
@@ -118,6 +132,18 @@ fn pbs_lines_read_as_its_manuals_say() {
             (
                 "-l select=1:ncpus=8:ompthreads=8",
                 json!({"cpusPerTask": 8, "env": [{"name": "OMP_NUM_THREADS", "value": "8"}]}),
+            ),
+            (
+                "-l nodes=1:ppn=8:big,ncpus=8,mem=32gb,pmem=2gb,feature=ib",
+                json!({"cpusPerTask": null, "memoryPerNode": "32768Mi", "options": {"feature": "big:ib"}}),
+            ),
+            (
+                "-l ngpus=1,select=2:ncpus=128:mpiprocs=48",
+                json!({"cpusPerTask": 2, "gpusPerNode": 1}),
+            ),
+            (
+                "-v \"A='x,y'\" -t 1-2 -j oe -o out",
+                json!({"env": [{"name": "A", "value": "x,y"}], "output": "out-%a"}),
             ),
             (
                 "-l select=64:ncpus=1:mem=1gb",
@@ -168,10 +194,11 @@ fn pbs_lines_read_as_its_manuals_say() {
 fn what_cannot_be_honoured_is_refused_by_name_and_line() {
     let cases = [
         ("#SBATCH", "--signal=B:USR1@60", "--signal", "signal"),
-        ("#SBATCH", "--gres=tmp:5G", "--gres", "gres"),
+        ("#SBATCH", "--gres=tmp:5G", "--gres", "tmp"),
+        ("#SBATCH", "--gpu_cmode shared -N2", "--gpu_cmode", "gpu_cmode"),
         ("#SBATCH", "-d singleton", "--dependency", "dependency"),
         ("#SBATCH", "--mem=1.5G", "--mem=1.5G", "mem"),
-        ("#PBS", "-l nodes=n01+n02", "nodes=n01+n02", "nodes"),
+        ("#PBS", "-l nodes=n01+n02", "nodes=n01+n02", "hosts"),
         ("#PBS", "-l select=1:ncpus=2:model=sky", "model", "model"),
         ("#PBS", "-l software=matlab", "software", "software"),
         ("#PBS", "-I", "-I", "I"),
@@ -282,6 +309,7 @@ fn a_scripts_own_launchers_and_commands_are_found() {
     let cases = [
         ("# srun x\necho use sbatch\n$DECENT_MPIRUN ./a # not mpirun", json!(null)),
         ("time srun -n $N --cpu-bind=cores \\\n ./a", json!(["srun"])),
+        ("echo \"step #1\"; mpirun ./a\t# not sbatch", json!(["mpirun"])),
         ("srun --multi-prog x", json!(["Slurm"])),
         (
             "h=$(scontrol show hostnames | head -1); RUN=\"mpirun -np 2\"",

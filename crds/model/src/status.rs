@@ -269,6 +269,19 @@ impl JobStatus {
             && spec.destinations().is_some_and(|to| Some(to) != self.published)
     }
 
+    /// The attempts whose ends an earlier status does not show.
+    pub fn attempts_ended_since<'a>(
+        &'a self,
+        before: &'a Self,
+    ) -> impl Iterator<Item = (&'a Attempt, Ending)> {
+        let key = |attempt: &Attempt| (attempt.placement, attempt.run, attempt.reason);
+        let new = self
+            .attempts
+            .iter()
+            .filter(move |new| before.attempts.iter().all(|old| key(old) != key(new)));
+        new.filter_map(|attempt| Some((attempt, attempt.reason?)))
+    }
+
     /// The condition of this kind, if it is True.
     pub fn holding(&self, kind: ConditionKind) -> Option<&Condition> {
         self.conditions.iter().find(|held| (held.kind, held.status) == (kind, Truth::True))

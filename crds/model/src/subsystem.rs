@@ -9,7 +9,7 @@ use serde_with::skip_serializing_none;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "!has(self.peer) || !(has(self.profile) || has(self.tenants))", "message": "a peer's cluster takes its profile and tenants from that peer", "fieldPath": ".peer"},
+    {"rule": "!has(self.peer) || !(has(self.profile) || has(self.tenants) || has(self.agents))", "message": "a peer's cluster takes its profile and tenants from that peer", "fieldPath": ".peer"},
 ]))]
 pub struct SubsystemSpec {
     /// The site that serves the cluster. Naming a site here also makes it a trusted neighbour.
@@ -21,6 +21,10 @@ pub struct SubsystemSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1024))]
     pub tenants: Vec<Tenant>,
+    /// Agents that need no token, as `decent-agent declare` prints them. Removing one shuts it out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    pub agents: Vec<DeclaredAgent>,
     /// Place no more jobs here. Those that are queued move if they can, and those that run go on.
     /// On a peer's cluster this and `drain` apply to this site's jobs only.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -187,6 +191,14 @@ pub struct Tenant {
     pub agent: Option<Name>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeclaredAgent {
+    /// Its name, as the tenants give it.
+    pub name: Name,
+    /// The hash of its public key.
+    pub key: crate::Digest,
+}
+
 impl Tenant {
     pub fn agent(&self) -> &str {
         self.agent.as_deref().unwrap_or("default")
@@ -228,6 +240,8 @@ impl Limits {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SubsystemStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: i64,
     /// The batch system.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub system: Option<crate::System>,

@@ -233,7 +233,7 @@ pub fn agent_without_root(lab: &Lab) {
     let (dir, built) = (lab.dir.join("a/guest"), binaries());
     let token = lab.shell("a", "decent-operator invite a --agent guest --address 127.0.0.1:7443");
     let (dir, built) = (dir.display(), built.display());
-    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/{{decent-agent,decent-ckpt,libdecent_dmtcp.so}} {dir}"));
+    lab.shell("a", &format!("chmod go+rx ~/.. ~/../..; install -d -o nobody {dir}; install {built}/decent-agent {dir}"));
     let agent = format!("cd {dir}; HOME={dir} {AS_NOBODY}");
     lab.shell("a", &format!("{agent} ./decent-agent enrol <<<{token}"));
     lab.shell(

@@ -109,16 +109,7 @@ fn the_report_is_one_tidy_page_whose_plots_a_browser_draws() {
 
     let browse = |action: &str| {
         let mut browser = Command::new("chromium");
-        browser.args([
-            "--headless",
-            "--disable-gpu",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--host-resolver-rules=MAP * ~NOTFOUND",
-        ]);
-        browser.args(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
-        browser.arg(format!("--user-data-dir={}", dir.path().join("profile").display()));
+        browser.args(crate::browser::flags(&dir.path().join("profile")));
         output(browser.current_dir(&dir).arg(action).arg(&page), "").unwrap()
     };
     let dom = browse("--dump-dom");

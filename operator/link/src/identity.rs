@@ -55,6 +55,10 @@ pub fn new_key_pem() -> Result<String> {
     Ok(new_key()?.serialize_pem())
 }
 
+pub fn self_signed_pem(key: &str) -> Result<String> {
+    Ok(CertificateParams::default().self_signed(&KeyPair::from_pem(key)?)?.pem())
+}
+
 /// A certificate that someone has shown, and proved that they hold the key of.
 #[derive(Clone)]
 pub struct Certificate(pub(crate) CertificateDer<'static>);
@@ -100,10 +104,7 @@ impl Credentials {
 
     /// Proves only that we hold this key: enough to enrol, or to show a ticket.
     pub fn self_signed(key: &str) -> Result<Self> {
-        Self::from_pem(
-            key,
-            &CertificateParams::default().self_signed(&KeyPair::from_pem(key)?)?.pem(),
-        )
+        Self::from_pem(key, &self_signed_pem(key)?)
     }
 }
 
@@ -191,7 +192,15 @@ impl Authority {
     }
 
     pub fn load(site: Name, key: &str, certificate: &str) -> Result<Self> {
-        let issuer = Issuer::from_ca_cert_pem(certificate, KeyPair::from_pem(key)?)?;
+        // Those that have signed it are not the site.
+        let own =
+            certificate.split_inclusive("-----END CERTIFICATE-----\n").next().unwrap_or_default();
+        let (key, certificate) = (KeyPair::from_pem(key)?, own);
+        ensure!(
+            key.algorithm() == &rcgen::PKCS_ECDSA_P256_SHA256,
+            "the authority's key must be ECDSA on P-256"
+        );
+        let issuer = Issuer::from_ca_cert_pem(certificate, key)?;
         Ok(Self { trust: Trust::new(site, certificate)?, issuer, operator_key: new_key()? })
     }
 
@@ -236,14 +245,14 @@ pub struct Home {
     pub agent: Name,
 }
 
-/// The single-use token that an agent enrols with.
+/// A single-use token, that an agent enrols with or a peer joins with.
 #[derive(Serialize, Deserialize)]
-pub struct Invitation {
-    pub home: Home,
+pub struct Invitation<H = Home> {
+    pub home: H,
     pub secret: String,
 }
 
-impl Invitation {
+impl<H: Serialize + serde::de::DeserializeOwned> Invitation<H> {
     const PREFIX: &str = "decent1.";
 
     pub fn encode(&self) -> Result<String> {
@@ -255,6 +264,6 @@ impl Invitation {
         let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
         let json = text.strip_prefix(Self::PREFIX).and_then(|encoded| BASE64.decode(encoded).ok());
         json.and_then(|json| serde_json::from_slice(&json).ok())
-            .context("this is not a whole token from `decent-operator invite`")
+            .context("this is not a whole token, or is one of the other kind: `decent-operator invite` is for agents, and `invite-peer` for sites")
     }
 }

@@ -53,7 +53,11 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
 /// A daemon's start-up: logs go to standard error, and a panic in any task ends the process, so
 /// that it is started again from its durable state and never runs on with a part missing.
 pub fn begin_daemon() {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    match std::env::var("DECENT_LOG").as_deref() {
+        Ok("json") => logs.json().flatten_event(true).init(),
+        _ => logs.init(),
+    }
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);

@@ -140,8 +140,8 @@ fn a_token_and_an_authority_survive_being_saved_on_windows() {
     };
     let token = Invitation { home, secret: "s".into() }.encode().unwrap();
     let saved = format!("\u{feff}{}\r\n {}\r\n\r\n", &token[..70], &token[70..]);
-    assert_eq!(Invitation::decode(&saved).unwrap().secret, "s");
-    assert!(Invitation::decode(&token[..70]).is_err());
+    assert_eq!(<Invitation>::decode(&saved).unwrap().secret, "s");
+    assert!(<Invitation>::decode(&token[..70]).is_err());
     let trust =
         Trust::new(name, &format!("\u{feff}{}", a.trust.pem.replace('\n', "\r\n"))).unwrap();
     assert!(trust.vouches_for(&a.operator_credentials().unwrap().certificate, Role::Operator));

@@ -19,6 +19,8 @@ pub enum Request {
     Ping,
     /// From a new agent. Its certificate, in PEM.
     Enrol { subsystem: Name, agent: Name, secret: String },
+    /// From a site that has been invited to be a peer. Nothing.
+    Join { card: Card, secret: String },
     /// From an enrolled agent. A fresh certificate, in PEM.
     Certify,
     /// From an agent: its cluster's load, or why that is unknown. The cluster's [`Profile`].
@@ -102,6 +104,16 @@ impl Request {
     pub fn is_bulk(&self) -> bool {
         matches!(self, Self::Ping | Self::ToOrigin { message: ToOrigin::Data(..), .. })
     }
+}
+
+/// How a site introduces itself to a new peer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Card {
+    pub site: Name,
+    pub address: Option<String>,
+    pub ca: String,
+    /// The clusters that it shares with that peer.
+    pub clusters: Vec<Name>,
 }
 
 /// What one site offers one neighbour.

@@ -24,6 +24,8 @@ pub struct Directory {
     pub subsystems: BTreeMap<Name, Known>,
     pub peers: BTreeMap<Name, Neighbour>,
     pub agents: BTreeMap<AgentId, Agent>,
+    /// The key of each agent that has used a token, and the UID of the Secret that says so.
+    pub(super) enrolled: BTreeMap<AgentId, (Digest, String)>,
     /// This site's own clusters, as it offers them to itself.
     own: Vec<Cluster>,
     /// When each agent last answered, and when it last failed to.
@@ -56,8 +58,8 @@ pub struct Neighbour {
 
 pub struct Agent {
     pub key: Digest,
-    /// The UID of the Secret that enrols it.
-    pub secret: String,
+    /// Its Subsystem names its key, so it needs no certificate.
+    pub is_declared: bool,
     pub link: Option<Link>,
     pub load: Option<(Moment, Result<Load, String>)>,
 }
@@ -101,6 +103,7 @@ impl Directory {
             subsystems: BTreeMap::new(),
             peers: BTreeMap::new(),
             agents: BTreeMap::new(),
+            enrolled: BTreeMap::new(),
             own: Vec::new(),
             answers: HashMap::new(),
         }
@@ -131,9 +134,25 @@ impl Directory {
         to_tell
     }
 
-    pub(super) fn put_agent(&mut self, id: AgentId, key: Digest, secret: String) {
-        if self.agents.get(&id).is_none_or(|agent| (agent.key, &agent.secret) != (key, &secret)) {
-            self.agents.insert(id, Agent { key, secret, link: None, load: None });
+    /// Makes the agents those that have enrolled, and those that the Subsystems name.
+    pub(super) fn match_agents(&mut self) {
+        let mut keys: BTreeMap<AgentId, _> =
+            self.enrolled.iter().map(|(id, it)| (id.clone(), (it.0, false))).collect();
+        for (name, known) in &self.subsystems {
+            keys.extend(
+                known
+                    .spec
+                    .agents
+                    .iter()
+                    .map(|it| ((name.clone(), it.name.clone()), (it.key, true))),
+            );
+        }
+        self.agents.retain(|id, agent| keys.get(id).is_some_and(|(key, _)| *key == agent.key));
+        for (id, (key, is_declared)) in keys {
+            self.agents
+                .entry(id)
+                .or_insert_with(|| Agent { key, is_declared, link: None, load: None })
+                .is_declared = is_declared;
         }
     }
 

@@ -146,7 +146,8 @@ pub async fn follow(site: Arc<Site>) -> Result<()> {
                 Change::Unreadable(_) => {}
                 Change::Listed => federation.listed.send_modify(|listed| listed[0] = true),
             }
-            federation.change(|directory| {
+            federation.change_own(|directory| {
+                directory.match_agents();
                 directory.match_peers(|name| {
                     tokio::spawn(peers::tend(site.clone(), name)).abort_handle()
                 })
@@ -157,27 +158,29 @@ pub async fn follow(site: Arc<Site>) -> Result<()> {
     let secrets = api::watch(
         site.vault.watchable.clone(),
         watcher::Config::default().labels(credentials::LABEL),
-        |change: Change<Secret>| match change {
-            Change::Put(secret) if credentials::era(&secret).is_some_and(|era| era != site.era) => {
-                restored.notify_one()
-            }
-            Change::Put(secret) => {
-                if let Some(((id, key), uid)) =
-                    credentials::enrolled(&secret).zip(secret.metadata.uid)
-                {
-                    federation.change_own(|directory| directory.put_agent(id, key, uid));
+        |change: Change<Secret>| {
+            match change {
+                Change::Put(secret) if site.vault.outdates(&secret, &site) => restored.notify_one(),
+                Change::Put(secret) => {
+                    let found = credentials::enrolled(&secret).zip(secret.metadata.uid);
+                    federation
+                        .read()
+                        .enrolled
+                        .extend(found.map(|((id, key), uid)| (id, (key, uid))));
                 }
+                Change::Gone(uid) => {
+                    federation.read().enrolled.retain(|_, (_, secret)| *secret != uid)
+                }
+                Change::Unreadable(_) => {}
+                Change::Listed => federation.listed.send_modify(|listed| listed[1] = true),
             }
-            Change::Gone(uid) => federation
-                .change_own(|directory| directory.agents.retain(|_, agent| agent.secret != uid)),
-            Change::Unreadable(_) => {}
-            Change::Listed => federation.listed.send_modify(|listed| listed[1] = true),
+            federation.change_own(Directory::match_agents);
         },
     );
     tokio::select! {
         () = subsystems => bail!("the watch of Subsystems ended"),
         () = secrets => bail!("the watch of Secrets ended"),
         () = status::keep_written(&site) => bail!("Subsystems' statuses are no longer written"),
-        () = restored.notified() => bail!("the site has been restored from a backup, so the operator must start again"),
+        () = restored.notified() => bail!("the site has been restored from a backup, or has a new authority, so the operator must start again"),
     }
 }

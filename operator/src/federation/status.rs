@@ -1,7 +1,11 @@
 //! Subsystems' statuses. Readiness is written when it changes; load figures only now and then.
 
 use super::Directory;
-use crate::{api, site::Site};
+use crate::{
+    api,
+    events::{self, News},
+    site::Site,
+};
 use decent_crds::Subsystem;
 use decent_link::now;
 use decent_model::{Ability, Condition, ConditionKind, Name, SubsystemStatus, Time};
@@ -45,6 +49,7 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
     let gpu_types: BTreeSet<String> =
         kinds.flat_map(|kind| kind.gpu_types.keys()).map(|name| brief(name)).collect();
     Some(SubsystemStatus {
+        observed_generation: known.generation,
         system: offers.map(|offers| offers.system),
         gpu_types: gpu_types.into_iter().take(64).collect(),
         data_roots: offers.iter().flat_map(|offers| &offers.data_roots).take(64).cloned().collect(),
@@ -68,6 +73,17 @@ fn describe(directory: &Directory, name: &Name, now: Time) -> Option<SubsystemSt
             now,
         )],
     })
+}
+
+/// With the object's UID, if its readiness has another reason than it had.
+fn news_of(directory: &Directory, name: &Name, new: &Condition) -> Option<(String, News)> {
+    let known = directory.subsystems.get(name)?;
+    known.status.conditions.first().filter(|old| old.reason != new.reason)?;
+    let is_bad = !["Ready", "Cordoned", "Draining"].contains(&&*new.reason);
+    Some((
+        known.uid.clone(),
+        News { is_bad, reason: new.reason.clone(), message: new.message.clone() },
+    ))
 }
 
 pub async fn keep_written(site: &Site) {
@@ -97,8 +113,14 @@ pub async fn keep_written(site: &Site) {
                 .collect()
         };
         for (name, status) in due.into_iter().filter(|_| site.election.is_leader()) {
+            let news = news_of(&site.federation.read(), &name, &status.conditions[0]);
             match api::write_status::<Subsystem>(&site.client, (None, &name), None, &status).await {
-                Ok(_) => drop(written.insert(name, at.mono)),
+                Ok(_) => {
+                    news.into_iter().for_each(|(uid, news)| {
+                        events::write(site, ("Subsystem", None, &name, &uid), news)
+                    });
+                    written.insert(name, at.mono);
+                }
                 Err(error) => tracing::warn!(subsystem = %name, %error, "cannot write the status"),
             }
         }

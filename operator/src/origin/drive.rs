@@ -95,6 +95,7 @@ fn recorded(site: &Arc<Site>, job: &Tracked, before: &JobStatus, ended: Option<P
     events::announce(site, job, before);
     let after = job.owner.recorded();
     site.origin.warmth.note(job, after);
+    site.counts.note(before, after);
     if after.checkpoint != before.checkpoint || after.phase.is_final() && !before.phase.is_final() {
         catalogue::review(site, &job.namespace, &job.name);
     }
@@ -226,6 +227,7 @@ async fn write(site: Arc<Site>, uid: Name) {
         result.as_ref().err().filter(|error| !outdated && !api::has_code(error, 404))
     {
         tracing::warn!(%namespace, name, %error, "cannot write the status");
+        site.counts.failed_writes.inc();
     }
     drop(turn);
     if result.is_err() && !outdated {

@@ -73,6 +73,7 @@ pub fn recorded(site: &Arc<Site>, job: &mut Tracked, page: Page) {
         members.inboxes.extend((!status.phase.is_final()).then_some((index, inbox)));
         drive::nudge(site, (&job.uid, index), ended.as_ref());
         site.origin.warmth.note(job, &status);
+        site.counts.note(&before, &status);
     }
 }
 

@@ -61,8 +61,8 @@ pub struct Origin {
     nudges: Mutex<HashMap<Host, Vec<PlacementId>>>,
     writers: Semaphore,
     readers: Semaphore,
-    /// For transfers, which may take hours.
-    stagers: Semaphore,
+    /// For transfers, which may take hours. One namespace's keep no other's waiting.
+    stagers: Mutex<HashMap<Name, Arc<Semaphore>>>,
     errands: staging::errands::Errands,
     warmth: staging::warmth::Warmth,
     /// Names this process's own file in each array's ledger.
@@ -82,7 +82,7 @@ impl Origin {
             nudges: Mutex::default(),
             writers: Semaphore::new(16),
             readers: Semaphore::new(8),
-            stagers: Semaphore::new(8),
+            stagers: Mutex::default(),
             errands: Default::default(),
             warmth: Default::default(),
             pen: format!("{:.16}", Digest::of(random_secret()?.as_bytes())).parse()?,
@@ -91,6 +91,22 @@ impl Origin {
 
     fn table(&self) -> MutexGuard<'_, Table> {
         lock(&self.table)
+    }
+
+    fn stagers(&self, namespace: &Name) -> Arc<Semaphore> {
+        lock(&self.stagers)
+            .entry(namespace.clone())
+            .or_insert_with(|| Semaphore::new(8).into())
+            .clone()
+    }
+
+    /// Returns once the jobs' table is free.
+    pub fn touch(&self) {
+        drop(self.table());
+    }
+
+    pub fn each_status(&self, mut look: impl FnMut(&decent_model::JobStatus)) {
+        self.table().jobs.values().for_each(|job| look(job.owner.recorded()));
     }
 
     pub fn is_ready(&self) -> bool {

@@ -77,6 +77,10 @@ impl<T> Reading<T> {
         self.0.as_ref()?.result.as_ref()?.0.as_ref().ok()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.0.as_ref().is_some_and(|state| matches!(state.result, Some((Err(_), _))))
+    }
+
     pub fn value_mut(&mut self) -> Option<&mut T> {
         self.0.as_mut()?.result.as_mut()?.0.as_mut().ok()
     }

@@ -116,13 +116,17 @@ async fn drop_lost_files(site: &Site, stay: &mut Stay) {
 /// True if there was nothing left to learn or to record.
 fn adopt(site: &Arc<Site>, stays: &[Stay]) -> bool {
     let mut settled = true;
-    for stay in stays {
-        drive::update(site, &stay.report.id.uid, |job| {
-            if job.wishes.on_hold && job.is_array() {
-                settled &= job.members.value_mut().is_some_and(|it| it.array.adopt(stay, now()));
-            } else if job.wishes.on_hold {
-                job.owner.adopt(stay, now());
-                settled &= job.owner.unrecorded().is_none();
+    for stays in stays.chunk_by(|a, b| a.report.id.uid == b.report.id.uid) {
+        drive::update(site, &stays[0].report.id.uid, |job| {
+            for stay in stays.iter().filter(|_| job.wishes.on_hold) {
+                if job.wishes.spec.array.is_none() {
+                    job.owner.adopt(stay, now());
+                    settled &= job.owner.unrecorded().is_none();
+                // An array whose ledger is lost stays stalled, and must not hold up the other jobs.
+                } else if !job.members.has_failed() {
+                    settled &=
+                        job.members.value_mut().is_some_and(|it| it.array.adopt(stay, now()));
+                }
             }
         });
     }

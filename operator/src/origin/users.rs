@@ -91,7 +91,6 @@ pub async fn peek(site: &Site, (namespace, uid): (&Name, &Name), member: u32) ->
         .filter(|job| job.namespace == *namespace)
         .and_then(|job| job.owner_of(member)?.recorded().placement.clone());
     let placement = placement.context("it is on no cluster")?;
-    let _turn = site.origin.stagers.acquire().await;
     Ok(errands::run(site, (namespace, uid), &placement.host, Chore::Peek(member, placement.number))
         .await?)
 }

@@ -31,6 +31,10 @@ pub struct Array {
     live: BTreeMap<u32, Member>,
     ended: BTreeMap<u32, Ended>,
     timers: BTreeSet<(Moment, u32)>,
+    /// Those that had something to record when they last decided.
+    changed: BTreeSet<u32>,
+    /// The highest that any member has been in. After a restore, the status may not know of it.
+    highest_round: u32,
     plan: Plan,
     /// Something has happened that the array's status may not show yet.
     stirred: bool,
@@ -70,6 +74,7 @@ struct Plan {
 impl Array {
     /// Takes in a member's latest recorded status.
     pub fn recall(&mut self, index: u32, status: JobStatus, now: Moment) {
+        self.highest_round = self.highest_round.max(status.rerun);
         if status.phase.is_final() {
             let JobStatus { rerun: round, placements, generations, abandoned, .. } = status;
             let failed = status.phase == Phase::Failed;
@@ -150,7 +155,11 @@ impl Array {
             let own = Intent { spec: &self.plan.spec, generation: 0, declared_lost, ..intent };
             let mut next = member.owner.step(own, world, now);
             member.stall = next.stall.take();
-            self.stirred |= member.owner.unrecorded().is_some();
+            if member.owner.unrecorded().is_some() {
+                (self.stirred, _) = (true, self.changed.insert(index));
+            } else {
+                self.changed.remove(&index);
+            }
             self.set_timer(index, next.wake);
             decided.push((index, next));
         }
@@ -174,6 +183,7 @@ impl Array {
     fn replan(&mut self, whole: &mut Owner, Intent { spec, generation, on_hold, .. }: Intent) {
         let status = &mut whole.status;
         let mut array = status.array.take().unwrap_or_default();
+        array.round = array.round.max(self.highest_round);
         let rerun = spec.rerun > status.rerun;
         if rerun && self.live.is_empty() && !on_hold {
             history::start_afresh(status, spec.rerun);
@@ -224,6 +234,7 @@ impl Array {
     fn remove(&mut self, index: u32) {
         self.set_timer(index, None);
         self.live.remove(&index);
+        self.changed.remove(&index);
     }
 
     fn revive(&mut self, index: u32, round: u32, now: Moment) {
@@ -276,7 +287,11 @@ impl Array {
                 status.checkpoint = member.status().checkpoint.clone().filter(|it| it.number == 0);
             }
         }
-        let is_idle = self.live.len() == succeeded + failed;
+        // One that has failed in an earlier round will run again.
+        let is_behind = |(_, it): (u32, &Owner)| {
+            it.status().phase == Phase::Failed && it.status().rerun < array.round
+        };
+        let is_idle = self.live.len() == succeeded + failed && !self.owners().any(is_behind);
         let finish = match &self.plan.flaw {
             _ if !is_idle || intent.on_hold || spec.rerun > status.rerun => None,
             Some(flaw) => Some(Finish::failed(Failure::Invalid, flaw)),
@@ -332,7 +347,11 @@ impl Array {
 
     /// Whether a write is due. Like the array's own status, that is settled only now and then.
     pub fn has_news(&self) -> bool {
-        !self.stirred && self.owners().any(|(_, member)| member.unrecorded().is_some())
+        !self.stirred
+            && self
+                .changed
+                .iter()
+                .any(|&index| self.owner(index).is_some_and(|it| it.unrecorded().is_some()))
     }
 
     /// The page to add to the ledger. The status of `whole` then describes it.

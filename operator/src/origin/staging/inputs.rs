@@ -76,10 +76,13 @@ impl Gatherer {
         self.site.origin.archive.shelf(&self.uid).store()
     }
 
-    async fn find_all(&self, inputs: Vec<Input>) -> Result<Vec<(PathBuf, Found)>, Stall> {
+    async fn find_all(&self, mut inputs: Vec<Input>) -> Result<Vec<(PathBuf, Found)>, Stall> {
         let origin = &self.site.origin;
         let is_slow = inputs.iter().any(|input| input.url.is_some() || input.data.is_some());
-        let _turn = if is_slow { &origin.stagers } else { &origin.readers }.acquire().await;
+        let stagers = origin.stagers(&self.namespace);
+        let _turn = if is_slow { &stagers } else { &origin.readers }.acquire().await;
+        // Any failure means trying all again, so those that cost most come last.
+        inputs.sort_by_key(|input| (input.data.is_some(), input.url.is_some()));
         let (mut objects, mut all) = (Objects::new(&self.site, &self.namespace), Vec::new());
         for input in inputs {
             let found = self.find(&input, &mut objects).await?;

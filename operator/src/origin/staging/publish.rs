@@ -47,7 +47,8 @@ pub fn mind(site: &Arc<Site>, job: &mut Tracked) {
         let (own, outputs, status) = (site.clone(), spec.outputs.clone(), status.clone());
         let (namespace, uid) = (job.namespace.clone(), job.uid.clone());
         let work = async move {
-            let (site, of, _turn) = (own.clone(), uid.clone(), own.origin.stagers.acquire().await);
+            let (site, of, _turn) =
+                (own.clone(), uid.clone(), own.origin.stagers(&namespace).acquire_owned().await);
             let sources: Sources =
                 blocking(move || outputs_of(&site.origin.archive, &of, &status)).await?.into();
             for output in outputs {
@@ -126,7 +127,10 @@ async fn to_s3(
     let shares = (WINDOW / sources.len().max(1)).max(1);
     let parts: Vec<(usize, usize)> =
         (0..sources.len()).flat_map(|at| (0..shares).map(move |share| (at, share))).collect();
+    // A thread outlives this task, and must not write over the outputs of a later run.
+    let wanted = Arc::new(());
     let write = |(at, share): (usize, usize)| {
+        let wanted = Arc::downgrade(&wanted);
         let (sources, bucket, prefix, include) =
             (sources.clone(), bucket.clone(), prefix.clone(), include.clone());
         blocking(move || {
@@ -144,7 +148,9 @@ async fn to_s3(
                 let path = folder.join(&entry.path);
                 let name = path.to_str().with_context(|| format!("S3 cannot name {path:?}"))?;
                 let key = prefix.parts().chain(ObjectKey::parse(name)?.parts()).collect();
-                put(&bucket, key, (outputs.manifest, entry), &mut restorer)?;
+                put((&bucket, key), (outputs.manifest, entry), &mut restorer, || {
+                    wanted.strong_count() > 0
+                })?;
             }
             anyhow::Ok(())
         })
@@ -154,10 +160,10 @@ async fn to_s3(
 
 /// An object says which outputs it came from, so that another try passes over it.
 fn put<F: Fn(Digest) -> decent_store::Result<Vec<u8>> + Sync>(
-    bucket: &Arc<dyn ObjectStore>,
-    key: ObjectKey,
+    (bucket, key): (&Arc<dyn ObjectStore>, ObjectKey),
     (outputs, entry): (Digest, &Entry),
     restorer: &mut Restorer<F>,
+    is_wanted: impl Fn() -> bool,
 ) -> Result<()> {
     let (runtime, (label, mark)) =
         (Handle::current(), (Attribute::Metadata("decentsched".into()), outputs.to_string()));
@@ -169,10 +175,12 @@ fn put<F: Fn(Digest) -> decent_store::Result<Vec<u8>> + Sync>(
     let part = (entry.size() / PARTS).max(8 << 20) as usize;
     let writer = BufWriter::with_capacity(bucket.clone(), key, part).with_max_concurrency(2);
     let mut writer = writer.with_attributes([(label, mark)].into_iter().collect());
+    let go_on = || is_wanted().then_some(()).ok_or(Error::Fetch("it is no longer wanted".into()));
     let write = |bytes: &[u8]| {
+        go_on()?;
         runtime.block_on(writer.write_all(bytes)).map_err(|error| Error::Fetch(error.to_string()))
     };
-    if let Err(error) = restorer.read(entry, write) {
+    if let Err(error) = restorer.read(entry, write).and_then(|()| go_on()) {
         let _ = runtime.block_on(writer.abort());
         return Err(error.into());
     }

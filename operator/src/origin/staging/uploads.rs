@@ -33,6 +33,9 @@ pub async fn manifest(
     let arriving = awaiting(site, job, Some(digest))?;
     let (chunks, missing) = Cache::of(site, job.0).admit(digest, stored).await?;
     if missing.is_empty() {
+        // The cache lets go of it after a day, and the job may wait for longer.
+        let (own, _store) = (site.origin.archive.shelf(job.1).store(), arriving.lock().await);
+        Cache::of(site, job.0).work(move |cache| own.copy_from(&cache.store(), digest)).await?;
         drive::update(site, job.1, |job| {
             if job.start.value().is_none() {
                 job.start = Default::default();

@@ -210,3 +210,17 @@ fn of_a_hundred_thousand_members_few_exist_and_the_status_stays_small() {
     assert_eq!(status.reason, Some(Failure::Cancelled));
     assert!(serde_json::to_vec(&status).unwrap().len() < 2500);
 }
+
+#[test]
+fn a_member_that_fails_after_the_failed_were_asked_for_runs_again_too() {
+    for seed in 0..40 {
+        let mut rig = Rig::new(json!({"indices": "0-3"}), seed, 0.0);
+        rig.failing = [3].into();
+        while rig.runs.len() < 4 {
+            rig.tick();
+        }
+        rig.edit(|spec| spec.rerun_failed = 1);
+        assert_eq!(rig.finish().message.unwrap(), "1 of 4 members failed: 3", "seed {seed}");
+        assert_eq!(rig.runs[&3], 2);
+    }
+}
