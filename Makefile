@@ -50,7 +50,7 @@ lint:
 	shellcheck --shell bash examples/*/*.sbatch examples/*/*.pbs
 	$(LINTERS) helm lint --quiet --strict --set site=a charts/decentsched
 	cd $(PAGE) && $(LINTERS) biome ci --error-on-warnings
-	$(LINTERS) tsc --noEmit --strict --allowJs --checkJs --target esnext --module esnext $(PAGE)/page/main.js
+	$(LINTERS) node .tools/lint/lib/node_modules/typescript/bin/tsc --noEmit --strict --allowJs --checkJs --target esnext --module esnext $(PAGE)/page/main.js
 	@! cargo tree --locked --edges normal --prefix none -p decent-agent -p decent-ckpt | grep -E '^(kube|k8s-openapi)' \
 		|| { echo 'the agent and the sidecar must not link kube'; exit 1; }
 

@@ -126,11 +126,9 @@ fn an_agent_and_an_authority_can_be_declared_with_no_secret_in_sight() {
     )
     .unwrap();
     lab.await_phase("a", "declared", Phase::Succeeded);
+    until("an Event", || lab.kubectl("a", "get events --field-selector reason=Ready").contains("subsystem/a"));
     lab.patch("a", "subsystem/a", json!({"agents": null})).unwrap();
     until("it to be shut out", || lab.decent("a", "clusters").unwrap().contains("NoFigures"));
-    until("an Event", || {
-        lab.kubectl("a", "get events --field-selector reason=Ready").contains("subsystem/a")
-    });
 }
 
 fn to_lua(value: &Value) -> String {
@@ -242,7 +240,7 @@ fn health_is_read_rightly_and_reverting_a_change_reruns_nothing() {
             "{name} is not in {metrics}"
         )
     });
-    tool("prometheus", "promtool", &["test", "rules", "e2e/decks/alerts-test.yaml"], "").unwrap();
+    tool("servers/usr", "promtool", &["test", "rules", "e2e/decks/alerts-test.yaml"], "").unwrap();
     let panels = serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].take();
     let queries: Vec<_> = panels
         .as_array()
@@ -253,7 +251,7 @@ fn health_is_read_rightly_and_reverting_a_change_reruns_nothing() {
     fs::write(&runs, json!({"groups": [{"name": "panels", "rules": queries}]}).to_string())
         .unwrap();
     let checked = tool(
-        "prometheus",
+        "servers/usr",
         "promtool",
         &["check", "rules", runs.to_str().unwrap(), "charts/decentsched/monitoring/alerts.yaml"],
         "",

@@ -44,6 +44,7 @@ fn the_page_follows_the_federation_and_shows_text_as_text() {
         .iter()
         .for_each(|words| browser.awaits("job", words));
     if let Some(path) = std::env::var_os("SCREENSHOT") {
+        browser.awaits("map", "3/4 nodes");
         let picture = browser.call("/screenshot", None);
         output(
             Command::new("sh").args(["-c", r#"base64 -d >"$0""#]).arg(path),

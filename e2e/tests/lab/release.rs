@@ -25,7 +25,7 @@ fn the_archive_runs_on_glibc_2_28_and_with_the_packaged_chart_runs_a_job() {
     ));
     assert!(needed.trim().parse::<u32>().unwrap() <= 28, "{needed}");
     let old =
-        format!("{libraries}/ld-linux*.so.? --library-path {libraries}:.tools/kubernetes/lib");
+        format!("{libraries}/ld-linux*.so.? --library-path {libraries}:.tools/glibc/lib");
     assert_says(&run(&format!("{old} {libraries}/libc.so.6")), "version 2.28");
     assert_says(&run(&format!("{old} {bin}/decent-agent --version")), "decent-agent");
 }

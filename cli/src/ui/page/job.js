@@ -71,10 +71,12 @@ export class JobView {
       /** @type {Details} */
       const { status, checkpoints, why } = await ask(`jobs/${this.path}`);
       const said = (status.conditions ?? []).filter((it) => it.message);
-      const saved = checkpoints.length ? [table(["Checkpoint", "Taken", "Size", "Held it up"], checkpoints.map(savedRow))] : [];
+      const saved = checkpoints.length
+        ? [table(["Checkpoint", "Taken", "Size", "Held it up"], checkpoints.map(savedRow))]
+        : [];
       this.tables.replaceChildren(
         element("p", status.phase, status.phase),
-        ...said.map((it) => element("p", "", element("span", "quiet", `${it.type}: `), it.message ?? "")),
+        ...said.map((it) => element("p", "", element("span", "quiet", `${it.reason}: `), it.message ?? "")),
         table(["Attempt", "Cluster", "Nodes", "Ran", "From", "Ended"], (status.attempts ?? []).map(attemptRow)),
         ...saved,
       );

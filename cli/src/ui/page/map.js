@@ -61,7 +61,11 @@ export function drawMap(clusters) {
   const [width, height] = [1.6 * reach + 100, reach + 78];
   return shape(
     "svg",
-    { viewBox: `${-width} ${-height} ${2 * width} ${2 * height}`, role: "img", "aria-label": "The clusters and their load" },
+    {
+      viewBox: `${-width} ${-height} ${2 * width} ${2 * height}`,
+      role: "img",
+      "aria-label": "The clusters and their load",
+    },
     ...lines,
     shape("circle", { r: RADIUS + 4 }),
     shape("text", { y: 5 }, "this site"),

@@ -38,7 +38,9 @@ export class Timeline {
   constructor(choose) {
     /** @param {MouseEvent} event */
     const under = ({ offsetX, offsetY }) =>
-      this.drawn.findLast(({ box: [x, y, w, h] }) => offsetX >= x && offsetX <= x + w && offsetY >= y && offsetY <= y + h);
+      this.drawn.findLast(
+        ({ box: [x, y, w, h] }) => offsetX >= x && offsetX <= x + w && offsetY >= y && offsetY <= y + h,
+      );
     this.canvas.onmousemove = (event) => {
       this.canvas.title = under(event)?.title ?? "";
       this.canvas.style.cursor = this.canvas.title ? "pointer" : "";

@@ -1,4 +1,4 @@
-//! The fixtures are real outputs of TORQUE 6.1.3 and OpenPBS 23.06.
+//! The fixtures are real outputs of TORQUE 6.1.3 and of OpenPBS's main branch after 23.06.
 
 use super::*;
 use BatchState::*;
