@@ -164,7 +164,7 @@ pub async fn install(client: Client, vault: &Vault, options: Options) -> Result<
     )?;
     // Its jobs outlive an agent that is already there.
     let stop = format!(
-        r#"for pid in $(pgrep -u "$UID" -f "^{there} run"); do kill $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done; done"#
+        r#"for pid in $(pgrep -u "$UID" -f "^$(readlink -f "{there}") run"); do kill $pid; while kill -0 $pid 2>/dev/null; do sleep 0.1; done; done"#
     );
     let keep = format!(
         r#""{there}" autostart cron -- {more} || echo "It will not be started again after a reboot.""#

@@ -9,6 +9,7 @@ mod options;
 mod qsub;
 mod request;
 mod sbatch;
+mod sizing;
 
 pub use options::{Options, input};
 

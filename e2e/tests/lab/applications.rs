@@ -161,3 +161,9 @@ fn the_demo_passes_its_own_checks() {
     assert_says(&story, "Checked: 100 steps later");
     assert!(!dir.exists());
 }
+
+#[test]
+fn the_pages_on_programs_work() {
+    let lab = lab_alone();
+    ["torchrun", "gromacs", "lammps"].iter().for_each(|page| crate::manual::follow(&lab, page));
+}

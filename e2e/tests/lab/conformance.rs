@@ -147,7 +147,7 @@ fn openpbs_conforms() {
 
 /// From one account on Slurm to another on PBS, and then off a node that dies.
 fn dmtcp_carries_a_job_to(backend: &str) {
-    let lab = dmtcp_lab(Some(&format!("--sites 2 --nodes 3 --backend slurm,{backend}")));
+    let lab = dmtcp_lab(Some(&format!("--sites 2 --backend slurm,{backend}")));
     dmtcp_without_root(&lab);
     let script = r#"#PBS -l nodes=2:ppn=1,walltime=3600 -j oe -o steps
         echo began on $(<$PBS_NODEFILE)

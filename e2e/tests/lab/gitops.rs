@@ -126,7 +126,9 @@ fn an_agent_and_an_authority_can_be_declared_with_no_secret_in_sight() {
     )
     .unwrap();
     lab.await_phase("a", "declared", Phase::Succeeded);
-    until("an Event", || lab.kubectl("a", "get events --field-selector reason=Ready").contains("subsystem/a"));
+    until("an Event", || {
+        lab.kubectl("a", "get events --field-selector reason=Ready").contains("subsystem/a")
+    });
     lab.patch("a", "subsystem/a", json!({"agents": null})).unwrap();
     until("it to be shut out", || lab.decent("a", "clusters").unwrap().contains("NoFigures"));
 }

@@ -10,7 +10,7 @@ pub fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
 }
 
 /// Its `sh` blocks must print each line of its `text` blocks, and its listings must be of the examples.
-fn follow(lab: &Lab, name: &str) {
+pub fn follow(lab: &Lab, name: &str) {
     let (page, dir) =
         (read(repo(), &format!("docs/tasks/{name}.md")), tempfile::tempdir().unwrap());
     let examples =
@@ -38,12 +38,6 @@ fn follow(lab: &Lab, name: &str) {
 fn the_pages_on_scripts_sweeps_and_pipelines_work() {
     let lab = lab();
     ["first-job", "from-batch", "sweeps", "pipelines"].iter().for_each(|page| follow(&lab, page));
-}
-
-#[test]
-fn the_pages_on_programs_work() {
-    let lab = lab_alone();
-    ["torchrun", "gromacs", "lammps"].iter().for_each(|page| follow(&lab, page));
 }
 
 fn assert_current(name: &str, text: &str) {

@@ -10,7 +10,7 @@ fn stall(lab: &Lab, job: &str, wanted: &str) -> String {
 #[test]
 fn a_large_file_passes_through_three_clusters_and_a_cut_costs_only_what_was_in_flight() {
     let mebibytes: u64 = std::env::var("PIPELINE_MIB").map_or(96, |size| size.parse().unwrap());
-    let (lab, size) = (lab_alone(), mebibytes << 20);
+    let (lab, size) = (lab(), mebibytes << 20);
     // Slow enough that the cut comes in the middle.
     lab.shell(
         "b",

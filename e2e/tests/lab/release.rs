@@ -24,8 +24,7 @@ fn the_archive_runs_on_glibc_2_28_and_with_the_packaged_chart_runs_a_job() {
         "objdump -T {bin}/decent* {set_down}/* | grep -oP 'GLIBC_2\\.\\K[0-9]+' | sort -n | tail -1"
     ));
     assert!(needed.trim().parse::<u32>().unwrap() <= 28, "{needed}");
-    let old =
-        format!("{libraries}/ld-linux*.so.? --library-path {libraries}:.tools/glibc/lib");
+    let old = format!("{libraries}/ld-linux*.so.? --library-path {libraries}:.tools/glibc/lib");
     assert_says(&run(&format!("{old} {libraries}/libc.so.6")), "version 2.28");
     assert_says(&run(&format!("{old} {bin}/decent-agent --version")), "decent-agent");
 }

@@ -43,7 +43,7 @@ fn local_files_are_sent_once_and_a_running_jobs_files_can_be_fetched() {
     assert_eq!(lab.await_phase("a", "run", Phase::Failed).exit_code, Some(7));
     assert_eq!(decent("logs run --tail 2").unwrap(), "4\n5\n");
 
-    // The cluster has them now, and that counts.
+    // The cluster has them now.
     let before = lab.bytes_sent("a");
     fs::write(dir.path().join("go"), "").unwrap();
     let again = lab

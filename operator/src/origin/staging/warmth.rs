@@ -65,3 +65,21 @@ impl Warmth {
         lock(&self.0).retain(|_, seen| now().mono < *seen + LIFE);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_cluster_lacks_is_counted_and_only_in_its_own_namespace() {
+        let [ours, theirs, a, b] =
+            ["ours", "theirs", "a", "b"].map(|name| name.parse::<Name>().unwrap());
+        let pieces = [(Digest::of(b"1"), 3 * LARGE), (Digest::of(b"2"), 2 * LARGE)];
+        let inputs = Snapshot { manifest: Digest::of(b"both"), files: 2, bytes: 5 * LARGE };
+        let warmth = Warmth::default();
+        warmth.add(&ours, &a, [pieces[0]]);
+        let lacking =
+            [(&ours, &a), (&ours, &b), (&theirs, &a)].map(|at| warmth.lacking(at, inputs, &pieces));
+        assert_eq!(lacking, [2, 5, 5].map(|count| count * LARGE));
+    }
+}
