@@ -116,6 +116,7 @@ impl Round<'_> {
 
         let (mut waiting, mut running, mut shown) = (Vec::new(), Vec::new(), HashSet::new());
         let (mut others_running, mut parked) = (unseen::running(hidden_nodes), 0);
+        let working = found.nodes.count(|group| group.up);
         for (job, owner) in listed() {
             match (owner, job.pending) {
                 (Owner::Ended, _) => {}
@@ -123,7 +124,7 @@ impl Round<'_> {
                 // One that is to be made smaller may then start.
                 (Owner::Claim(at), true)
                     if job.parked
-                        && !(job.too_large
+                        && !((job.too_large || job.nodes > working)
                             && choices[at]
                                 .as_ref()
                                 .is_ok_and(|it| it.sizes[0].nodes < job.nodes)) =>

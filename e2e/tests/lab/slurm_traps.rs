@@ -192,3 +192,19 @@ fn a_job_that_slurm_accepts_but_would_never_start_is_taken_back_and_says_why() {
     lab.patch("a", "djob/barred", json!({"placement": null})).unwrap();
     assert_eq!(lab.await_phase("a", "barred", Phase::Succeeded).retries, 0);
 }
+
+#[test]
+fn a_job_that_was_sized_before_a_node_was_known_to_be_dead_is_made_smaller() {
+    let lab = lab();
+    wrap(&lab, "a", "sinfo", "[[ -e $HERE/old ]] || $REAL \"$@\" >$HERE/old; cat $HERE/old");
+    until("a survey", || fs::read(lab.dir.join("a/bin/old")).is_ok_and(|old| !old.is_empty()));
+    lab.ctl("kill-node a4");
+    let shapes = json!([{"nodes": 4, "walltime": "1h"}, {"nodes": 2, "walltime": "9h"}]);
+    submit(&lab, "stale", json!({"script": "true", "shapes": shapes, "placement": on(&["a"])}));
+    until("Slurm to miss the node", || {
+        let said = lab.shell("a", "squeue -h -o '%D %r'");
+        said.starts_with("4 ") && (said.contains("ReqNodeNotAvail") || said.contains("DOWN"))
+    });
+    fs::remove_file(lab.dir.join("a/bin/sinfo")).unwrap();
+    assert_eq!(lab.await_phase("a", "stale", Phase::Succeeded).nodes, Some(2));
+}
