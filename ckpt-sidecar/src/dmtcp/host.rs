@@ -183,8 +183,11 @@ impl Host {
         anchor.link("work", &layout.work_dir.canonicalize().at(&layout.work_dir)?)?;
         anchor.link(PLUGIN, &plugin)?;
 
-        ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh", "bin/srun"]
-            .iter()
+        // MANA's launcher runs outside the checkpoint, and is the cluster's own.
+        let srun = (layout.mpi != Some(Mpi::Mana)).then_some("bin/srun");
+        ["bin/decent-ckpt", "bin/decent-mpirun", "bin/decent-rsh"]
+            .into_iter()
+            .chain(srun)
             .try_for_each(|name| anchor.link(name, &me))?;
 
         let ended = |path: &PathBuf| [path.as_os_str().as_bytes(), b"\0"].concat();
