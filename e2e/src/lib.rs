@@ -298,7 +298,7 @@ impl Lab {
                 .filter(|job| {
                     job.status.as_ref().is_none_or(|status| status.phase != Phase::Succeeded)
                 })
-                .take(4)
+                .take(8)
             {
                 let name = job.metadata.name.unwrap_or_default();
                 let log = self.decent(site, &format!("logs {name}")).unwrap_or_default();
