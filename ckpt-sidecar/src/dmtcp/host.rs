@@ -303,7 +303,6 @@ impl Host {
 
     /// DMTCP kills a job whose images cannot be written.
     fn prepare(&self) -> Result<()> {
-        self.inspect()?;
         self.anchor.drop_images()?;
         let bytes = inspect::image_bytes(&mut self.family());
         let space = self.briefing()?.scratch.space_for(bytes)?;
@@ -312,6 +311,8 @@ impl Host {
             .into_iter()
             .try_for_each(|(_, number)| self.aim(number, &space).map(drop))?;
         disk::remove_file(&self.anchor.join(UNREADY))?;
+        // Last, since a static program that starts between this and the checkpoint will hang it.
+        self.inspect()?;
         Ok(disk::write(&self.anchor.join(HOLD), b"", Outlives::Process)?)
     }
 
