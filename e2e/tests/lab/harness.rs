@@ -153,6 +153,7 @@ impl Drop for Borrowed {
         }
         for site in lab.sites() {
             lab.shell(site, "scancel --name=local-user");
+            lab.kubectl(site, "delete configmaps --all");
             // Every test thereby shows that deleting its jobs leaves nothing on any cluster.
             until("the cluster to be clean", || {
                 held_placements(&lab, site) == 0 && lab.shell(site, "squeue -h").is_empty()
